@@ -1,0 +1,85 @@
+"""Options are checked against their type annotations, the same way from YAML and from Python."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, ParamSpec, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
+
+from cl_bench.errors import ConfigError
+
+Setting = Literal["task", "domain", "class"]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_RULES = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, defer_build=True)
+
+
+def explain(error: ValidationError, prefix: str) -> ConfigError:
+    """One sentence per bad option, where pydantic gives one per branch of a union."""
+    problems: dict[object, str] = {}
+    for problem in error.errors():
+        option = problem["loc"][0] if problem["loc"] else ""
+        given = "" if problem["type"].startswith("missing") else f"={problem['input']!r}"
+        problems.setdefault(option, f"{prefix}{option}{given}: {problem['msg']}.")
+    return ConfigError(" ".join(problems.values()))
+
+
+def checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Make a function or an `__init__` raise `ConfigError` for arguments that break its annotations."""
+    validated = validate_call(config=_RULES)(function)
+    owner = function.__qualname__.removesuffix(".__init__")
+    names = list(inspect.signature(function).parameters)
+    positional = int(names[:1] == ["self"])
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> _R:
+        # By keyword, so that errors give the option's name and not its position.
+        by_name = dict(zip(names[positional:], args[positional:], strict=False))
+        try:
+            return validated(*args[:positional], *args[len(names) :], **by_name, **kwargs)
+        except ValidationError as error:
+            raise explain(error, f"{owner}: ") from None
+
+    return call
+
+
+class Section(BaseModel):
+    """A block of the config, checked as a whole."""
+
+    model_config = ConfigDict(**_RULES, extra="forbid", frozen=True)
+    prefix: ClassVar[str] = ""
+
+    @classmethod
+    def parse(cls, values: object) -> Self:
+        try:
+            return cls.model_validate({} if values is None else values)
+        except ValidationError as error:
+            raise explain(error, cls.prefix) from None
+
+
+class Configurable:
+    """Remembers the arguments that it was made with, so that a run's record can state them."""
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().__new__(cls)
+        instance._arguments = (args, kwargs)
+        return instance
+
+    def options(self) -> dict[str, Any]:
+        args, kwargs = self._arguments
+        bound = inspect.signature(type(self).__init__).bind_partial(self, *args, **kwargs)
+        bound.apply_defaults()
+        options = {}
+        for name, value in list(bound.arguments.items())[1:]:
+            kind = bound.signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_KEYWORD:
+                options.update(value)
+            elif kind is not inspect.Parameter.VAR_POSITIONAL:
+                options[name] = value
+        return options

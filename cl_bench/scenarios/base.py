@@ -1,0 +1,149 @@
+"""What all scenarios share: settings, validation, sample caps, and the numbering of outputs and groups."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+
+from cl_bench.data import Dataset, Split
+from cl_bench.data.stratify import stratified_mask
+from cl_bench.errors import ConfigError
+from cl_bench.options import Configurable, Setting, Share, checked
+from cl_bench.scenarios.samples import Samples, Transform
+from cl_bench.scenarios.sequence import Spec, TaskSequence
+from cl_bench.seeding import generator
+
+MAX_TASKS = 1000
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One task, as row numbers into the data set's splits.
+
+    `classes` are class indices. `transform` maps a batch of raw inputs to one of the same shape and type;
+    it must be deterministic, as training and test data both go through it.
+    """
+
+    name: str
+    classes: list[int]
+    train: np.ndarray
+    test: np.ndarray
+    transform: Transform | None = None
+
+
+class Scenario(Configurable, ABC):
+    """A way to cut a data set into tasks. A subclass implements `divide`."""
+
+    name: str = ""
+    settings: ClassVar[tuple[Setting, ...]] = ("domain", "task", "class")
+    """The settings that make sense; the first is the default."""
+    new_classes: bool = False
+    """Whether tasks bring new classes, as opposed to new inputs for the same classes."""
+    boundaries: ClassVar[bool] = True
+    """Without boundaries, the training rows are a stream that is read once, in order."""
+
+    @checked
+    def __init__(
+        self,
+        dataset: Dataset,
+        setting: Setting | None = None,
+        validation: Share = 0.0,
+        samples_per_task: PositiveInt | None = None,
+        augment: bool = False,
+        name: str | None = None,
+    ) -> None:
+        self.dataset = dataset
+        self.name = name or self.name or type(self).__name__.lower()
+        self.setting = setting or self.settings[0]
+        self.validation = validation
+        self.samples_per_task = samples_per_task
+        self.augment = augment
+        if self.setting not in self.settings:
+            raise ConfigError(f"{self.name} has no {setting} setting. Choose {' or '.join(self.settings)}.")
+        if augment:
+            self.require_images("scenario.augment")
+
+    @abstractmethod
+    def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
+        """The tasks, in training order. Draw anything random from `rng`."""
+
+    def require_images(self, feature: str) -> None:
+        if len(self.dataset.input_shape) != 3:
+            raise ConfigError(f"{feature} needs images, but each input has shape {self.dataset.input_shape}.")
+
+    def build(self, seed: int = 0, device: torch.device | str = "cpu") -> TaskSequence:
+        dataset, held_out = self.dataset, None
+        if self.validation:
+            # Held out once for all tasks: a digit validated in one rotation is trained on in none.
+            count = round(self.validation * len(dataset.train))
+            held_out = stratified_mask(dataset.train.y, count, generator(seed, "validation"))
+            dataset = replace(dataset, test=dataset.train)
+        parts = self.divide(dataset, generator(seed, "tasks"))
+        parts = [self._narrow(part, held_out, generator(seed, "cap", task)) for task, part in enumerate(parts)]
+
+        outputs = self._number_outputs(parts)
+        own_groups = dataset.groups is not None
+        groups = dataset.groups or (dataset.classes if self.new_classes else [part.name for part in parts])
+        spec = Spec(
+            setting=self.setting,
+            input_shape=dataset.input_shape,
+            task_outputs=tuple(tuple(outputs[task, part.classes].tolist()) for task, part in enumerate(parts)),
+            n_outputs=int(outputs.max()) + 1,
+            n_groups=len(groups),
+            device=torch.device(device),
+            boundaries=self.boundaries,
+            own_groups=own_groups,
+            augmented=self.augment,
+        )
+        transforms = tuple(part.transform for part in parts)
+
+        def views(split: Split, rows_by_task: list[np.ndarray]) -> list[Samples]:
+            source, tasks = split.x.to(device), []
+            for task, rows in enumerate(rows_by_task):
+                label, task_column = split.y[rows], np.full(len(rows), task)
+                default_group = label if self.new_classes else task_column
+                group = default_group if split.group is None else split.group[rows]
+                tags = torch.as_tensor(np.stack([outputs[task, label], label, task_column, group], 1), device=device)
+                tasks.append(Samples(source, torch.as_tensor(rows, device=source.device), tags, transforms, task))
+            return tasks
+
+        return TaskSequence(
+            spec,
+            views(dataset.train, [part.train for part in parts]),
+            views(dataset.test, [part.test for part in parts]),
+            task_names=[part.name for part in parts],
+            task_classes=[[dataset.classes[index] for index in part.classes] for part in parts],
+            group_names=[str(group) for group in groups],
+            evaluated_on="validation" if self.validation else "test",
+        )
+
+    def _narrow(self, part: Slice, held_out: np.ndarray | None, rng: np.random.Generator) -> Slice:
+        train, test = part.train, part.test
+        if held_out is not None:
+            train, test = train[~held_out[train]], test[held_out[test]]
+        if self.samples_per_task is not None:
+            train = train[stratified_mask(self.dataset.train.y[train], self.samples_per_task, rng)]
+        for kind, rows in [("training", train), ("validation" if self.validation else "test", test)]:
+            if not len(rows):
+                raise ConfigError(f"The task '{part.name}' of {self.name} has no {kind} samples.")
+        return replace(part, train=train, test=test)
+
+    def _number_outputs(self, parts: list[Slice]) -> np.ndarray:
+        """(tasks, classes): the model output that stands for each class in each task."""
+        n_classes = len(self.dataset.classes)
+        outputs = np.tile(np.arange(n_classes), (len(parts), 1))
+        if self.new_classes and self.setting == "domain":
+            if len(sizes := {len(part.classes) for part in parts}) > 1:
+                raise ConfigError(
+                    "In the domain setting all tasks share one set of outputs, so they need equally many "
+                    f"classes; these have {' or '.join(map(str, sorted(sizes)))}. Use the task or class setting."
+                )
+            outputs[:] = 0
+            for part in parts:
+                outputs[:, part.classes] = np.arange(len(part.classes))
+        elif not self.new_classes and self.setting != "domain":
+            outputs += n_classes * np.arange(len(parts))[:, None]
+        return outputs
