@@ -1,0 +1,12 @@
+"""Backbones, heads and adapters.
+
+The built-in backbones are made of lazy layers: a run gives them their input size, and draws their weights
+from its seed.
+"""
+
+from cl_bench.models.classifier import Classifier
+from cl_bench.models.heads import MASKED
+from cl_bench.models.resnet import ResNet18
+from cl_bench.models.simple import CNN, MLP
+
+__all__ = ["CNN", "MASKED", "MLP", "Classifier", "ResNet18"]

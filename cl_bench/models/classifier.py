@@ -1,0 +1,118 @@
+"""The model that strategies see: any backbone, under the head that the setting calls for."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from cl_bench.errors import ConfigError
+from cl_bench.models.heads import SharedHead, TaskHeads
+from cl_bench.scenarios import Spec
+
+# On a CPU, a forward pass is fastest while its widest activation stays in the cache.
+_FLOATS_PER_PASS = 2**21
+
+
+class Classifier(nn.Module):
+    """`model(x, task)` is `model.head(model.features(x), task)`. Only a head per task reads `task`.
+
+    If `backbone` ends in a Linear layer, that layer is taken to be its classifier. It becomes the head
+    where it has the right size and the tasks share a head, and is dropped otherwise.
+    """
+
+    def __init__(self, backbone: nn.Module, spec: Spec, seen_only: bool = False) -> None:
+        super().__init__()
+        # A container, so that even a backbone that is one bare layer can have that layer replaced.
+        self.backbone: nn.Module = nn.Sequential(backbone.cpu())
+        self.pretrained: bool = getattr(backbone, "pretrained", False)
+        self.n_features, final, widest = _probe(self.backbone, spec.input_shape)
+        self.rows_per_pass = min(max(_FLOATS_PER_PASS // widest, 32), 2048) * (8 if spec.device.type == "cuda" else 1)
+        """How many samples to take at once where results do not depend on it."""
+        self.head: SharedHead | TaskHeads
+        if spec.setting == "task":
+            self.head = TaskHeads(self.n_features, spec)
+        else:
+            if final is None or final.out_features != spec.n_outputs:
+                final = nn.Linear(self.n_features, spec.n_outputs, device="cpu")
+            self.head = SharedHead(final, spec, seen_only)
+        self.frozen: list[nn.Module] = []
+        self.initial_bytes = self.n_bytes()
+        self.to(spec.device).train()
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.backbone(as_float(x)).flatten(1)
+
+    def forward(self, x: Tensor, task: int | Tensor | None = None) -> Tensor:
+        return self.head(self.features(x), task)
+
+    def freeze(self, part: nn.Module) -> None:
+        """Stop `part` from changing in any way: no gradients, and no new BatchNorm statistics."""
+        part.requires_grad_(False).eval()
+        if part not in self.frozen:
+            self.frozen.append(part)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self.frozen:
+            part.eval()
+        return self
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode for the length of a block."""
+        was_training = self.training
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train(was_training)
+
+    def n_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in (*self.parameters(), *self.buffers()))
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def snapshot(self) -> Self:
+        """A fixed copy, in evaluation mode: a teacher."""
+        teacher = copy.deepcopy(self).requires_grad_(False).eval()
+        teacher.zero_grad()
+        return teacher
+
+
+def as_float(x: Tensor) -> Tensor:
+    return x.float().div_(255) if x.dtype == torch.uint8 else x
+
+
+def _probe(backbone: nn.Module, input_shape: tuple[int, ...]) -> tuple[int, nn.Linear | None, int]:
+    """Run the backbone once, which sizes its lazy layers, and take off its classifier if it has one.
+
+    Returns the number of features, the layer taken off, and the size of a sample's widest activation.
+    """
+    x = torch.zeros(2, *input_shape, device="cpu")
+    calls: list[tuple[str, nn.Module, Tensor, int]] = []
+
+    def record(name: str, layer: nn.Module, _: object, out: object) -> None:
+        if isinstance(out, Tensor):
+            calls.append((name, layer, out, out._version))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for name, layer in backbone.named_modules():
+            hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+        try:
+            output = backbone.eval()(x)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise ConfigError(f"The model cannot take this data's inputs, of shape {input_shape}: {error}") from error
+    if not isinstance(output, Tensor) or output.ndim < 2:
+        raise ConfigError("The model must return one tensor, with a row of logits or features per sample.")
+    widest = max(x.numel(), *(out.numel() for _, _, out, _ in calls)) // len(x)
+    for name, layer, out, version in calls:
+        # The version tells whether an in-place activation followed the layer.
+        if isinstance(layer, nn.Linear) and out is output and version == output._version and output.ndim == 2:
+            backbone.set_submodule(name, nn.Identity())
+            return layer.in_features, layer, widest
+    return output[0].numel(), None, widest

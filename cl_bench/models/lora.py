@@ -1,0 +1,52 @@
+"""A layer with one low-rank update per task."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+
+class Adapter(nn.Module):
+    """The update `up @ down`. Only `up` starts at zero: the update is nil at first, and yet has a gradient."""
+
+    def __init__(self, weight: Tensor, rank: int) -> None:
+        super().__init__()
+        fan_in = weight[0].numel()
+        down = torch.empty(rank, fan_in, device="cpu").uniform_(-1, 1) / math.sqrt(fan_in)
+        self.down = nn.Parameter(down.to(weight.device))
+        self.up = nn.Parameter(weight.new_zeros(len(weight), rank))
+
+
+class LoRALayer(nn.Module):
+    """Computes with `W + scale * up @ down` of the adapter named `active`, or with W if it has none such."""
+
+    def __init__(self, base: nn.Linear | nn.Conv2d, tasks: range, rank: int, scale: float) -> None:
+        super().__init__()
+        self.base = base
+        self.adapters = nn.ModuleDict({str(task): Adapter(base.weight, rank) for task in tasks})
+        self.scale = scale
+        self.active = ""
+
+    @property
+    def adapter(self) -> Adapter | None:
+        return getattr(self.adapters, self.active, None)
+
+    @property
+    def weight(self) -> Tensor:
+        """The adapted weight, which also serves parents that read it directly, as attention layers do."""
+        if (adapter := self.adapter) is None:
+            return self.base.weight
+        return self.base.weight + self.scale * (adapter.up @ adapter.down).view_as(self.base.weight)
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.base.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        if (adapter := self.adapter) is None:
+            return self.base(x)
+        if isinstance(self.base, nn.Conv2d):
+            # A kernel is small beside its activations, so one convolution with the sum is the cheaper way.
+            return self.base._conv_forward(x, self.weight, self.bias)
+        return self.base(x).add(linear(linear(x, adapter.down), adapter.up), alpha=self.scale)

@@ -1,0 +1,143 @@
+"""Several strategies acting as one, and the checks that they fit the scenario and each other."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations
+from typing import Any
+
+from torch import Tensor
+
+from cl_bench.errors import ConfigError
+from cl_bench.models import Classifier
+from cl_bench.scenarios import Batch, Samples, Spec
+from cl_bench.seeding import generator
+from cl_bench.strategies.base import Step, Strategy, Task
+
+Strategies = Strategy | Sequence[Strategy] | Mapping[str, Strategy]
+
+_CLASHES = {
+    ("predicts", "predicts"): "both decide the predictions",
+    ("replaces_loss", "replaces_loss"): "both replace the task loss",
+    ("chooses_data", "chooses_data"): "both choose the training data",
+    ("isolates", "isolates"): "both decide which weights a task may change",
+    ("isolates", "rehearses"): "{0} fixes the weights of old tasks, so the old samples of {1} could teach nothing",
+    ("chooses_data", "rehearses"): "{0} already decides which old samples are trained on",
+    ("closed_form", "any"): "{0} takes no gradient steps for {1} to act on",
+}
+
+
+class Composite(Strategy):
+    """Calls each hook on the members, in the order given."""
+
+    transient = ("_active",)
+
+    def __init__(self, strategies: Strategies) -> None:
+        self.members = _by_name(strategies)
+        self.needs = frozenset(need for member in self.members.values() for need in member.needs)
+        # Steps can take a quarter of a millisecond, so they call only the hooks that do something.
+        self._active = {hook: self._overrides(hook) for hook in vars(Strategy) if callable(getattr(Strategy, hook))}
+        roles = {name: {"any", *member.roles} for name, member in self.members.items()}
+        for name, member in self.members.items():
+            if type(member).predict is not Strategy.predict:
+                roles[name].add("predicts")
+        for first, second in permutations(roles, 2):
+            for (first_role, second_role), reason in _CLASHES.items():
+                if first_role in roles[first] and second_role in roles[second]:
+                    raise ConfigError(f"{first} and {second} cannot be combined: {reason.format(first, second)}.")
+
+    def _overrides(self, hook: str) -> list[Callable[..., Any]]:
+        default = getattr(Strategy, hook)
+        return [getattr(member, hook) for member in self.members.values() if getattr(type(member), hook) is not default]
+
+    @property
+    def name(self) -> str:
+        return "+".join(self.members)
+
+    def check_needs(self, spec: Spec, scenario: str) -> None:
+        unmet = {
+            "task_identity": spec.setting != "task"
+            and f"the task's identity at test time, which the {spec.setting} setting withholds. "
+            "Use scenario.setting=task",
+            "boundaries": not spec.boundaries and f"task boundaries, which {scenario} does not give",
+            "groups": not spec.own_groups and "a group for each sample, which this data set does not have",
+            "past_data": False,
+        }
+        for name, member in self.members.items():
+            for need in sorted(member.needs):
+                if need not in unmet:
+                    raise ConfigError(f"{name} needs {need!r}, which is not one of {', '.join(unmet)}.")
+                if unmet[need]:
+                    raise ConfigError(f"{name} needs {unmet[need]}.")
+
+    def reseed(self, seed: int, *position: int) -> None:
+        for name, member in self.members.items():
+            member.rng = generator(seed, f"strategy {name}", *position)
+
+    def setup(self, model: Classifier, spec: Spec) -> None:
+        for member in self.members.values():
+            member.spec = spec
+            member.setup(model, spec)
+
+    def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples | None:
+        for name, member in self.members.items():
+            own_view = task if "past_data" in member.needs else Task(task.index, task.train)
+            if (chosen := member.begin_task(model, own_view, data)) is None:
+                if "chooses_data" not in member.roles:
+                    raise ConfigError(f"{name}'s begin_task returned None. Return `data` to train on it.")
+                return None
+            data = chosen
+        return data
+
+    def prepare_batch(self, batch: Batch) -> Batch:
+        for prepare in self._active["prepare_batch"]:
+            batch = prepare(batch)
+        return batch
+
+    def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
+        terms: dict[str, Tensor] = {}
+        for loss in self._active["loss"]:
+            for name, term in loss(model, step).items():
+                if name == "task" and name in terms:
+                    raise ConfigError(f"Two strategies of {self.name} replace the task loss.")
+                terms[name] = terms[name] + term if name in terms else term
+        return terms
+
+    def before_update(self, model: Classifier, step: Step) -> None:
+        for hook in self._active["before_update"]:
+            hook(model, step)
+
+    def after_update(self, model: Classifier, step: Step) -> None:
+        for hook in self._active["after_update"]:
+            hook(model, step)
+
+    def end_task(self, model: Classifier, task: Task) -> None:
+        for hook in self._active["end_task"]:
+            hook(model, task)
+
+    def predict(self, model: Classifier, x: Tensor, task_id: int | None) -> Tensor:
+        return next(iter(self._active["predict"]), super().predict)(model, x, task_id)
+
+    def memory_bytes(self) -> int:
+        return sum(member.memory_bytes() for member in self.members.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: member.state_dict() for name, member in self.members.items()}
+
+    def load_state_dict(self, state: dict[str, Any], model: Any = None) -> None:
+        for name, member in self.members.items():
+            member.load_state_dict(state[name], model)
+
+
+def _by_name(strategies: Strategies) -> dict[str, Strategy]:
+    if isinstance(strategies, Mapping):
+        members = list(strategies.values())
+    else:
+        members = list(strategies) if isinstance(strategies, list | tuple) else [strategies]  # type: ignore[list-item]
+    if not members:
+        raise ConfigError("Choose at least one strategy; naive is plain training.")
+    for member in members:
+        if not isinstance(member, Strategy):
+            raise ConfigError(f"A strategy must be an instance of cl_bench.Strategy, not {member!r}.")
+    names = list(strategies) if isinstance(strategies, Mapping) else [member.name for member in members]
+    if len(set(names)) < len(names):
+        raise ConfigError(f"A strategy is given twice in {names}. Pass a dict to name each one.")
+    return dict(zip(names, members, strict=True))

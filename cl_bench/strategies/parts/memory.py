@@ -1,0 +1,69 @@
+"""A bounded store of raw samples."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cl_bench.scenarios import Batch, Samples
+from cl_bench.strategies.parts.admission import Policy, admission
+from cl_bench.strategies.state import Stateful
+
+_ROWS_PER_OFFER = 4096
+
+
+class Memory(Stateful):
+    """Holds up to `capacity` rows as the stream gave them, with any extra columns, such as logits."""
+
+    def __init__(self, capacity: int, policy: Policy = "reservoir") -> None:
+        self.capacity = capacity
+        self.admission = admission(policy, capacity)
+        self.columns: dict[str, Tensor] = {}
+        self.size = 0
+
+    def __len__(self) -> int:
+        return self.size
+
+    def offer(self, batch: Batch, rng: np.random.Generator, **extras: Tensor) -> None:
+        """Let the policy keep what it wants of `batch`. Offer each sample only once."""
+        placed = self.admission.place(batch, rng)
+        if not placed:
+            return
+        columns = {"x": batch.x, "tags": batch.tags, **extras}
+        self.size = max(self.size, max(placed) + 1)
+        if self.size > len(self.columns.get("x", ())):
+            self._grow(columns)
+        slots, rows = torch.from_numpy(np.array([list(placed), list(placed.values())])).to(batch.x.device)
+        for name, column in columns.items():
+            self.columns[name].index_copy_(0, slots, column.detach().index_select(0, rows))
+
+    def offer_all(self, data: Samples, rng: np.random.Generator) -> None:
+        for batch in data.sample(len(data), rng).batches(_ROWS_PER_OFFER):
+            self.offer(batch, rng)
+
+    def _grow(self, like: dict[str, Tensor]) -> None:
+        # By doubling, so that a capacity far above the data's size costs nothing.
+        for name, column in like.items():
+            old = self.columns.get(name, column[:0].detach())
+            self.columns[name] = old.new_empty(min(2 * self.size, self.capacity), *old.shape[1:])
+            self.columns[name][: len(old)] = old
+
+    def draw(self, count: int, rng: np.random.Generator) -> Tensor:
+        """Up to `count` distinct slots, uniformly."""
+        slots = rng.choice(self.size, min(count, self.size), replace=False, shuffle=False)
+        return torch.from_numpy(slots).to(self.columns["x"].device)
+
+    def read(self, slots: Tensor) -> Batch:
+        return Batch(self.columns["x"].index_select(0, slots), self.columns["tags"].index_select(0, slots))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Batch:
+        return self.read(self.draw(count, rng))
+
+    def contents(self) -> Batch:
+        return Batch(self.columns["x"][: self.size], self.columns["tags"][: self.size])
+
+    def state_dict(self) -> dict[str, Any]:
+        if len(self.columns.get("x", ())) > self.size:
+            self.columns = {name: column[: self.size].clone() for name, column in self.columns.items()}
+        return super().state_dict()

@@ -1,0 +1,67 @@
+"""The quadratic penalty of the methods that tie weights to their old values."""
+
+import torch
+from torch import Tensor
+
+from cl_bench.models import Classifier
+from cl_bench.scenarios import Samples
+from cl_bench.strategies.base import Step, Strategy, Task
+
+
+class QuadraticPenalty(Strategy):
+    """Adds `(strength / 2) * sum(importance * (w - anchor)^2)` per consolidated task.
+
+    A sum of diagonal quadratics is one quadratic plus a constant, so memory and time per step do not grow
+    with the tasks. The gradient is added directly, which is several times cheaper than autograd.
+    """
+
+    needs = frozenset({"boundaries"})
+    transient = ("_weights",)
+
+    def __init__(self, strength: float) -> None:
+        self.strength = strength
+        self.importance: dict[str, Tensor] = {}
+        self.anchor: dict[str, Tensor] = {}
+        self.constant = 0.0
+
+    @torch.no_grad()
+    def consolidate(self, model: Classifier, importance: dict[str, Tensor], decay: float | None = None) -> None:
+        """Add a quadratic around the current weights.
+
+        With a `decay`, earlier importances are scaled by it and move to the current weights too.
+        """
+        if decay is not None:
+            self.importance = {name: decay * old for name, old in self.importance.items()}
+            self.anchor = {name: model.get_parameter(name).detach().clone() for name in self.anchor}
+        for name, new in importance.items():
+            weight = model.get_parameter(name).detach()
+            old, anchor = self.importance.get(name, torch.zeros_like(new)), self.anchor.get(name, weight)
+            total = old + new
+            old_share = (old / total).nan_to_num(0.0)
+            self.constant += (new * old_share * (weight - anchor).square()).sum().item()
+            self.importance[name], self.anchor[name] = total, weight.lerp(anchor, old_share)
+
+    def penalty(self, model: Classifier) -> Tensor:
+        terms = (
+            (importance * (model.get_parameter(name) - self.anchor[name]).square()).sum()
+            for name, importance in self.importance.items()
+        )
+        return torch.as_tensor(self.strength / 2 * sum(terms, self.constant))
+
+    def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
+        self._weights = {name: model.get_parameter(name) for name in self.importance}
+        return data
+
+    @torch.no_grad()
+    def before_update(self, model: Classifier, step: Step) -> None:
+        # A weight without a gradient, such as another task's head, is not about to move.
+        gradients = {name: weight.grad for name, weight in self._weights.items() if weight.grad is not None}
+        if not gradients or not self.strength:
+            return
+        drift = torch._foreach_sub(
+            [self._weights[name] for name in gradients], [self.anchor[name] for name in gradients]
+        )
+        importance = [self.importance[name] for name in gradients]
+        torch._foreach_addcmul_(list(gradients.values()), importance, drift, self.strength)
+        if step.log is not None:
+            step.log[f"{self.name}_penalty"] = self.penalty(model)

@@ -1,0 +1,45 @@
+"""Running sums of features, from which class means and linear classifiers follow in any order of arrival."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from cl_bench.models import Classifier
+from cl_bench.scenarios import Batch, Samples
+from cl_bench.strategies.state import Stateful
+
+
+class ClassStatistics(Stateful):
+    """Per class a count and a sum; over all classes, the sum of outer products. In double precision."""
+
+    def __init__(self, n_classes: int, n_features: int, device: torch.device, second_moment: bool = True) -> None:
+        self.counts = torch.zeros(n_classes, dtype=torch.float64, device=device)
+        self.sums = self.counts.new_zeros(n_classes, n_features)
+        self.products = self.counts.new_zeros((n_features, n_features) if second_moment else (0, 0))
+
+    def add(self, features: Tensor, classes: Tensor) -> None:
+        self.counts += classes.bincount(minlength=len(self.counts))
+        self.sums.index_add_(0, classes, features.double())
+        if self.products.numel():
+            self.products += features.T @ features
+
+    @property
+    def means(self) -> Tensor:
+        return self.sums / self.counts.clamp(min=1).unsqueeze(1)
+
+    def covariance(self, shrinkage: float) -> Tensor:
+        """The pooled within-class covariance, moved by `shrinkage` towards its mean variance."""
+        within = (self.products - self.means.T @ self.sums) / self.counts.sum().clamp(min=1)
+        variance = within.diagonal().mean().clamp(min=1e-12)
+        within *= 1 - shrinkage
+        within.diagonal().add_(shrinkage * variance)
+        return within
+
+
+def features_of(model: Classifier, data: Samples) -> Iterator[tuple[Tensor, Batch]]:
+    """The backbone's features in evaluation mode, batch by batch, without augmentation."""
+    for batch in data.batches(model.rows_per_pass):
+        with model.evaluating(), torch.no_grad():
+            features = model.features(batch.x)
+        yield features, batch

@@ -1,0 +1,108 @@
+"""State that saves itself, as tensors and primitives that load with `weights_only=True`."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cl_bench.errors import ConfigError
+
+_PRIMITIVES = (type(None), bool, int, float, str)
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+class Stateful:
+    """Every attribute is state, except those that the class or a parent lists in `transient`."""
+
+    transient: tuple[str, ...] = ("_arguments",)
+
+    def state_dict(self) -> dict[str, Any]:
+        skipped = {name for parent in type(self).__mro__ for name in vars(parent).get("transient", ())}
+        owner = type(self).__name__
+        return {name: _encode(value, f"{owner}.{name}") for name, value in vars(self).items() if name not in skipped}
+
+    def load_state_dict(self, state: dict[str, Any], model: nn.Module | None = None) -> None:
+        """Load into an object that is set up. A module that it lacks is rebuilt as a fixed copy of `model`."""
+        for name, stored in state.items():
+            setattr(self, name, _decode(stored, getattr(self, name, None), model, f"{type(self).__name__}.{name}"))
+
+
+def tensors_in(state: Any) -> Iterator[Tensor]:
+    if isinstance(state, Tensor):
+        yield state
+    elif isinstance(state, dict | list | tuple):
+        for part in state.values() if isinstance(state, dict) else state:
+            yield from tensors_in(part)
+
+
+def _encode(value: Any, path: str) -> Any:
+    """A primitive or a tensor as it is, and anything else as a (kind, content) pair."""
+    if type(value) in _PRIMITIVES:
+        return value
+    if isinstance(value, Tensor):
+        return value.detach()
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return "array", torch.from_numpy(value.copy())
+    if isinstance(value, np.random.Generator):
+        return "generator", value.bit_generator.state
+    if isinstance(value, torch.Generator):
+        return "torch generator", value.get_state()
+    if isinstance(value, nn.Module | torch.optim.Optimizer | Stateful):
+        return "object", dict(value.state_dict())
+    if isinstance(value, dict):
+        return "dict", [(_encode(key, path), _encode(item, f"{path}[{key!r}]")) for key, item in value.items()]
+    if _SEQUENCES.get(type(value).__name__) is type(value):
+        return type(value).__name__, [_encode(item, f"{path}[{index}]") for index, item in enumerate(value)]
+    raise ConfigError(
+        f"{path} is a {type(value).__name__}, which a checkpoint cannot store. Keep it as tensors, arrays or "
+        "plain values; or, if setup or begin_task rebuilds it, list its name in the class's `transient`."
+    )
+
+
+def _decode(stored: Any, current: Any, model: nn.Module | None, path: str) -> Any:
+    if isinstance(stored, Tensor):
+        if isinstance(current, nn.Parameter):
+            current.data.copy_(stored)
+            return current
+        return stored.clone()
+    if not isinstance(stored, tuple):
+        return stored
+    kind, content = stored
+    if kind == "array":
+        return content.cpu().numpy().copy()
+    if kind == "generator":
+        current = current or np.random.default_rng()
+        current.bit_generator.state = content
+        return current
+    if kind == "torch generator":
+        return (current or torch.Generator()).set_state(content.cpu())
+    if kind == "object":
+        return _load_object(content, current, model, path)
+    if kind == "dict":
+        # A defaultdict or a Counter made by the constructor keeps its kind.
+        known = current if isinstance(current, dict) else {}
+        restored = copy.copy(known)
+        restored.clear()
+        for stored_key, item in content:
+            key = _decode(stored_key, None, model, path)
+            restored[key] = _decode(item, known.get(key), model, f"{path}[{key!r}]")
+        return restored
+    counterparts = dict(enumerate(current)) if isinstance(current, list | tuple) else {}
+    return _SEQUENCES[kind](_decode(item, counterparts.get(i), model, f"{path}[{i}]") for i, item in enumerate(content))
+
+
+def _load_object(content: dict[str, Any], current: Any, model: nn.Module | None, path: str) -> Any:
+    if current is None and model is not None and content.keys() == model.state_dict().keys():
+        current = copy.deepcopy(model).requires_grad_(False).eval()
+    if current is None:
+        raise ConfigError(f"{path} cannot be restored, as it does not exist after setup. Create it in setup.")
+    if isinstance(current, Stateful):
+        current.load_state_dict(content, model)
+    else:
+        current.load_state_dict(content)
+    return current
