@@ -1,0 +1,1 @@
+"""Hydra and the subcommands: the only code that knows the config tree."""

@@ -1,0 +1,31 @@
+"""Interpolations that the YAML files use."""
+
+import functools
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+
+from cl_bench.cli.catalog import CONFIG_FOLDER
+
+TUNED_FILE = CONFIG_FOLDER / "tuned.yaml"
+_CLOSEST_TUNED = "split_mnist"
+
+
+@functools.cache
+def _tuned_values() -> dict[str, Any]:
+    return yaml.load(TUNED_FILE.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def _tuned(option: str, default: Any, *, _root_: DictConfig) -> Any:
+    """`${tuned:ewc.strength,1e4}`: the value tuned for this scenario and setting."""
+    setting = OmegaConf.select(_root_, "scenario.setting")
+    for scenario in (OmegaConf.select(_root_, "scenario.name"), _CLOSEST_TUNED):
+        values = _tuned_values().get(scenario, {}).get(setting, {})
+        if option in values:
+            return values[option]
+    return default
+
+
+def register_resolvers() -> None:
+    OmegaConf.register_new_resolver("tuned", _tuned, replace=True)

@@ -1,0 +1,35 @@
+"""Formulas over plain arrays, and the plugins that apply them to a run. Never imports torch."""
+
+from cl_bench.metrics.base import History, Metric, Stage
+from cl_bench.metrics.builtin import Accuracy, Cost, Forgetting
+from cl_bench.metrics.fairness import Fairness
+from cl_bench.metrics.groups import group_counts, group_gap, group_rates, parity_gaps, worst_group
+from cl_bench.metrics.matrix import (
+    average_accuracy,
+    backward_transfer,
+    forgetting,
+    forward_transfer,
+    plasticity,
+    stability,
+)
+
+__all__ = [
+    "Accuracy",
+    "Cost",
+    "Fairness",
+    "Forgetting",
+    "History",
+    "Metric",
+    "Stage",
+    "average_accuracy",
+    "backward_transfer",
+    "forgetting",
+    "forward_transfer",
+    "group_counts",
+    "group_gap",
+    "group_rates",
+    "parity_gaps",
+    "plasticity",
+    "stability",
+    "worst_group",
+]

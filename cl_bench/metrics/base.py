@@ -1,0 +1,77 @@
+"""The interface of a metric plugin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cl_bench.options import Configurable
+
+if TYPE_CHECKING:
+    from cl_bench.models import Classifier
+    from cl_bench.scenarios import TaskSequence
+    from cl_bench.strategies import Strategy
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The state after training on task `index`. The arrays cover each task's test samples. Read only."""
+
+    index: int
+    targets: list[np.ndarray]
+    predictions: list[np.ndarray]
+    groups: list[np.ndarray]
+    model: Classifier
+    strategy: Strategy
+    sequence: TaskSequence
+
+
+@dataclass
+class History:
+    """A run so far, as plain data. Lists have an entry per stage, which is None where it was skipped."""
+
+    setting: str
+    group_names: list[str]
+    binary_groups: bool
+    """Whether there are two outputs and the data brings its own groups."""
+    untrained: list[float] | None = None
+    """Each task's accuracy before any training; None in the class setting."""
+    accuracies: list[list[float | None]] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
+    trained_parameters: list[int] = field(default_factory=list)
+    train_seconds: float = 0.0
+    eval_seconds: float = 0.0
+    losses: list[dict[str, float]] = field(default_factory=list)
+    """The logged training steps: `step`, `task`, `loss` and each term of it."""
+    measurements: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """(tasks, stages so far), with NaN in the stages that were skipped."""
+        return np.array(self.accuracies, dtype=float).T
+
+
+class Metric(Configurable):
+    """A metric keeps no state: the run stores what `measure` returns, and so it resumes without extra code.
+
+    >>> class WorstTask(Metric):
+    ...     def summarise(self, history, measurements):
+    ...         return {"worst_task_accuracy": history.matrix[: len(measurements), -1].min()}
+    """
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def measure(self, stage: Stage) -> Any:
+        """Numbers, arrays, lists and dicts that describe one stage. They come back as JSON would hold them."""
+
+    def summarise(self, history: History, measurements: list[Any]) -> dict[str, float | None]:
+        """Entries for the record's `metrics`. Called after every stage; use None for what is undefined."""
+        return {}
+
+    def describe(self, history: History, measurements: list[Any]) -> dict[str, Any]:
+        """Further top-level sections of the record."""
+        return {}

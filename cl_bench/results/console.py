@@ -1,0 +1,96 @@
+"""A run on the console: a progress bar on a terminal, plain lines elsewhere, and the final tables."""
+
+import sys
+import textwrap
+from pathlib import Path
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+from cl_bench.results.record import FILE_NAME, Record
+from cl_bench.results.run_log import View
+from cl_bench.results.wording import SETTINGS, percent, quantity
+
+_MOST_COLUMNS = 12
+_MOST_GROUPS = 20
+
+
+def table(rows: list[list[str]], headers: list[str] | tuple[()] = ()) -> str:
+    """Names on the left, values on the right. Text is never parsed as a number."""
+    alignment = ["left"] + ["right"] * (len(rows[0]) - 1)
+    return tabulate(rows, headers, "simple" if headers else "plain", colalign=alignment, disable_numparse=True)
+
+
+class Console(View):
+    title = "Printing"
+
+    def __init__(self) -> None:
+        self.bar: tqdm | None = None
+
+    def start(self, record: Record, folder: Path) -> None:
+        print(
+            f"{record['strategy']} on {record['scenario']} ({record['dataset']}, {len(record['tasks'])} tasks, "
+            f"{record['setting']} setting), seed {record['seed']}\n{textwrap.fill(SETTINGS[record['setting']], 100)}",
+            flush=True,
+        )
+
+    def progress(self, label: str, done: int, total: int) -> None:
+        if self.bar is None:
+            self.bar = tqdm(
+                desc=label, initial=done, total=total, unit="step", leave=False, disable=not sys.stderr.isatty()
+            )
+        self.bar.update(done - self.bar.n)
+
+    def _close_bar(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+            self.bar = None
+
+    def update(self, record: Record) -> None:
+        self._close_bar()
+        matrix = record["accuracy_matrix"]
+        stage = len(matrix[0])
+        seen = [row[-1] for row in matrix[:stage]]
+        if None not in seen:
+            print(
+                f"task {stage}/{len(matrix)} ({textwrap.shorten(record['tasks'][stage - 1]['name'], 40)}): "
+                f"{percent(seen[-1])}% on it, {percent(sum(seen) / stage)}% on the tasks so far",
+                flush=True,
+            )
+
+    def finish(self, record: Record, folder: Path) -> None:
+        self._close_bar()
+        if record["status"] == "finished":
+            print(f"\n{summary(record)}\n")
+        print(f"Record: {folder / FILE_NAME}", flush=True)
+
+
+def summary(record: Record) -> str:
+    matrix = record["accuracy_matrix"]
+    n_stages = len(matrix[0])
+    stages = sorted({round(k * (n_stages - 1) / (_MOST_COLUMNS - 1)) for k in range(_MOST_COLUMNS)})
+    rows = [
+        [f"{index + 1}: {textwrap.shorten(task['name'], 24)}", *(percent(row[stage]) for stage in stages)]
+        for index, (task, row) in enumerate(zip(record["tasks"], matrix, strict=True))
+    ]
+    parts = [
+        f"Accuracy (%) on each task's {record['evaluated_on']} data, after training on task:\n"
+        + table(rows, ["task", *(str(stage + 1) for stage in stages)])
+    ]
+    if groups := record.get("groups"):
+        parts.append(_group_table(groups))
+    if record["metrics"]:
+        parts.append(table([[name, quantity(name, value)] for name, value in record["metrics"].items()]))
+    return "\n\n".join(parts)
+
+
+def _group_table(groups: dict[str, Record]) -> str:
+    names = list(groups)
+    if len(names) > _MOST_GROUPS:
+        names = sorted((n for n in names if groups[n]["count"]), key=lambda n: groups[n]["accuracy"][-1])[:_MOST_GROUPS]
+    rows = [
+        [name, f"{groups[name]['count']:,}", percent(groups[name]["accuracy"][-1]), percent(groups[name]["forgetting"])]
+        for name in names
+    ]
+    title = "group" if len(names) == len(groups) else f"worst {len(names)} of {len(groups)} groups"
+    return table(rows, [title, "samples", "accuracy (%)", "forgetting (%)"])

@@ -1,0 +1,121 @@
+"""The figures of a run, drawn from its record alone."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from cl_bench.results.record import Record
+from cl_bench.results.run_log import View
+
+# Names come from users, so a dollar sign in one is not the start of a formula.
+STYLE: Any = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
+_MOST_LABELS = 12
+_MOST_BARS = 30
+
+
+def new_figure(width: float = 6.4, height: float = 4.2) -> Figure:
+    # Not through pyplot, which would pick a window system and keep every figure alive.
+    return Figure(figsize=(width, height), dpi=120, layout="constrained")
+
+
+def short(name: str, width: int = 18) -> str:
+    return name if len(name) <= width else f"{name[: width - 1]}…"
+
+
+def _percentages(values: object) -> np.ndarray:
+    return 100 * np.array(values, dtype=float)
+
+
+def _task_labels(record: Record) -> list[str]:
+    return [f"{index + 1}: {short(task['name'])}" for index, task in enumerate(record["tasks"])]
+
+
+def _stage_axis(axes: Axes, n_stages: int) -> None:
+    axes.set(xlabel="after training on task", xlim=(0.5, n_stages + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(_MOST_LABELS, integer=True, min_n_ticks=1))
+
+
+def draw_matrix(axes: Axes, record: Record) -> None:
+    matrix = _percentages(record["accuracy_matrix"])
+    size = len(matrix)
+    colours = colormaps["viridis"].with_extremes(bad="#eeeeee")
+    image = axes.imshow(
+        matrix, cmap=colours, vmin=0, vmax=100, extent=(0.5, size + 0.5, size + 0.5, 0.5), aspect="auto"
+    )
+    axes.figure.colorbar(image, ax=axes, label="accuracy (%)")
+    _stage_axis(axes, size)
+    axes.set_ylabel("evaluated on task")
+    if size <= _MOST_LABELS:
+        axes.set_yticks(range(1, size + 1), _task_labels(record))
+        for task, stage in np.argwhere(~np.isnan(matrix)):
+            value = matrix[task, stage]
+            text = f"{value:.1f}" if size <= 6 else f"{value:.0f}"
+            colour = "black" if value > 60 else "white"
+            axes.text(stage + 1, task + 1, text, ha="center", va="center", color=colour, in_layout=False)
+
+
+def draw_task_curves(axes: Axes, record: Record) -> None:
+    matrix = _percentages(record["accuracy_matrix"])
+    size = len(matrix)
+    stages, few = np.arange(1, size + 1), size <= 10
+    for task, label in enumerate(_task_labels(record)):
+        style = (
+            {"marker": "o", "label": label}
+            if few
+            else {"color": colormaps["viridis"](task / size), "marker": ".", "alpha": 0.6}
+        )
+        axes.plot(stages[task:], matrix[task, task:], **style)
+    average = [matrix[: stage + 1, stage].mean() for stage in range(size)]
+    axes.plot(stages, average, "k--", marker="_", label="average so far")
+    _stage_axis(axes, size)
+    axes.set_ylabel("accuracy (%)")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def draw_groups(axes: Axes, record: Record) -> None:
+    groups = {name: group for name, group in record["groups"].items() if group["count"]}
+    names = list(groups)
+    axes.set(xlabel="group", ylabel="accuracy (%)", ylim=(0, 100))
+    if len(names) > _MOST_BARS:
+        names = sorted(names, key=lambda name: groups[name]["accuracy"][-1])[:_MOST_BARS]
+        axes.set_xlabel(f"the worst {_MOST_BARS} of {len(groups)} groups")
+    final = _percentages([groups[name]["accuracy"][-1] for name in names])
+    lost = np.nan_to_num(_percentages([groups[name]["forgetting"] for name in names])).clip(0, 100 - final)
+    bars = axes.bar(range(len(names)), final, label="final")
+    axes.bar(range(len(names)), lost, bottom=final, color="#f4b183", label="forgotten")
+    if len(names) <= _MOST_LABELS:
+        axes.bar_label(
+            bars, [f"{v:.1f}" if v > 8 else "" for v in final], label_type="center", color="white", fontsize=8
+        )
+    crowded = len(names) * max(len(short(name)) for name in names) > 50
+    axes.set_xticks(range(len(names)), [short(name) for name in names], rotation=90 if crowded else 0)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+_DRAWINGS: list[tuple[str, str, Callable[[Axes, Record], None]]] = [
+    ("accuracy_matrix", "accuracy_matrix", draw_matrix),
+    ("task_curves", "accuracy_matrix", draw_task_curves),
+    ("groups", "groups", draw_groups),
+]
+
+
+class Figures(View):
+    title = "Drawing the figures"
+
+    def finish(self, record: Record, folder: Path) -> None:
+        if record["status"] != "finished":
+            return
+        with rc_context(STYLE):
+            for name, section, draw in _DRAWINGS:
+                if record.get(section):
+                    figure = new_figure()
+                    figure.suptitle(f"{record['strategy']} on {record['scenario']}, {record['setting']} setting")
+                    draw(figure.add_subplot(), record)
+                    figure.savefig(folder / f"{name}.png")

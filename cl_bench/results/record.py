@@ -1,0 +1,61 @@
+"""`results.json`, and the folder that holds it."""
+
+import json
+import re
+import secrets
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from cl_bench.errors import DataError
+from cl_bench.files import replacing
+
+FORMAT = 1
+FILE_NAME = "results.json"
+
+Record = dict[str, Any]
+
+
+def problem_name(record: Record) -> str:
+    return f"{record['scenario']}-{record['setting']}"
+
+
+def method_name(record: Record) -> str:
+    return str(record["strategy"])
+
+
+def folder_stem(record: Record) -> str:
+    """The part of a run folder's name that the same command always gives."""
+    words = re.sub(r"[^\w.+-]+", "_", f"{problem_name(record)}-{method_name(record)}", flags=re.ASCII)
+    return f"{words[:120].lstrip('.')}-seed{record['seed']}"
+
+
+def new_folder(output_dir: Path, record: Record) -> Path:
+    folder = output_dir / f"{folder_stem(record)}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise DataError(f"Cannot make a run folder in {output_dir}: {error.strerror}. Check output_dir.") from error
+    return folder
+
+
+def write_record(folder: Path, record: Record) -> None:
+    # A line per field: easy to read and to grep, and written by the C encoder, which cannot indent.
+    lines = [f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in record.items()]
+    with replacing(folder / FILE_NAME) as file:
+        file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def read_record(folder: Path) -> Record:
+    path = folder / FILE_NAME
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise DataError(f"{path} is not valid JSON ({error}).") from error
+    if not isinstance(record, dict) or not {"format", "status", "seed", "config", "metrics"} <= record.keys():
+        raise DataError(f"{path} is not a cl_bench record.")
+    if record["format"] != FORMAT:
+        raise DataError(f"{path} has format {record['format']}, and this cl_bench reads format {FORMAT}.")
+    return record

@@ -1,0 +1,76 @@
+"""Keeps a run's record on disk, and passes each change on to the views."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from cl_bench.errors import TerminatedError, UserError
+from cl_bench.plain import plain
+from cl_bench.results.record import Record, write_record
+
+
+class View:
+    """Something that shows a run. If it fails, it is dropped with a warning, and the run goes on."""
+
+    title = "A view"
+
+    def start(self, record: Record, folder: Path) -> None: ...
+
+    def progress(self, label: str, done: int, total: int) -> None: ...
+
+    def point(self, curve: str, values: dict[str, Any]) -> None:
+        """A point of a curve, whose own axis is `values["step"]`."""
+
+    def update(self, record: Record) -> None: ...
+
+    def finish(self, record: Record, folder: Path) -> None:
+        """Called for a failed run too."""
+
+
+class RunLog:
+    """A context that leaves the record `finished` or `failed`. The record is written before any view hears."""
+
+    def __init__(self, folder: Path, record: Record, views: Sequence[View], started: float) -> None:
+        self.folder, self.record, self.views, self.started = folder, record, list(views), started
+
+    def __enter__(self) -> Self:
+        self._write(status="running")
+        self.tell(lambda view: view.start(self.record, self.folder))
+        return self
+
+    def update(self, **sections: Any) -> None:
+        self._write(**sections)
+        self.tell(lambda view: view.update(self.record))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            if error is None:
+                self._write(status="finished")
+            else:
+                self._write(status="failed", error=str(error) if isinstance(error, UserError) else repr(error))
+        except UserError:
+            # On a full disk, the first error is the one to report.
+            if error is None:
+                raise
+        finally:
+            self.tell(lambda view: view.finish(self.record, self.folder))
+        if error is None:
+            self._write()  # The total includes the time that the views took.
+
+    def _write(self, **sections: Any) -> None:
+        self.record.update(plain(sections))
+        self.record["seconds"]["total"] = time.perf_counter() - self.started
+        write_record(self.folder, self.record)
+
+    def tell(self, news: Callable[[View], None]) -> None:
+        for view in list(self.views):
+            try:
+                news(view)
+            except TerminatedError:
+                raise
+            except Exception as error:
+                self.views.remove(view)
+                print(f"warning: {view.title} failed ({error}). results.json is not affected.", file=sys.stderr)

@@ -1,0 +1,80 @@
+"""Turns the task loop's history into the sections of the record, and into points of curves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from cl_bench.errors import ConfigError
+from cl_bench.metrics import History, Metric
+from cl_bench.results.run_log import RunLog
+
+if TYPE_CHECKING:
+    from cl_bench.scenarios import TaskSequence
+
+
+def task_rows(sequence: TaskSequence, steps: list[int]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "classes": sequence.task_classes[task],
+            "train_samples": len(sequence.train[task]),
+            "test_samples": len(sequence.test[task]),
+            "steps": steps[task] if task < len(steps) else None,
+        }
+        for task, name in enumerate(sequence.task_names)
+    ]
+
+
+class TaskRecorder:
+    def __init__(self, log: RunLog, sequence: TaskSequence, metrics: Mapping[str, Metric]) -> None:
+        self.log, self.sequence, self.metrics = log, sequence, metrics
+        self.points_sent: dict[str, int] = {}
+
+    def on_steps(self, history: History, done: int, total: int) -> None:
+        self._send("train", history.losses)
+        label = f"task {len(history.steps) + 1}/{self.sequence.spec.n_tasks}"
+        self.log.tell(lambda view: view.progress(label, done, total))
+
+    def on_stage(self, history: History) -> None:
+        summary, sections = self._apply_metrics(history)
+        # Sent by the rows of the matrix, so that a resumed run sends its earlier stages too.
+        stages = self.log.record.get("curves", {}).get("stage", [])[: len(history.steps) - 1]
+        stages.append({"step": len(history.steps), **summary})
+        self.log.update(
+            tasks=task_rows(self.sequence, history.steps),
+            accuracy_matrix=history.matrix,
+            untrained_accuracy=history.untrained,
+            metrics=summary,
+            **sections,
+            seconds={"total": None, "train": history.train_seconds, "eval": history.eval_seconds},
+            curves={"train": history.losses, "stage": stages},
+        )
+        self._send("train", history.losses)
+        self._send_stages()
+
+    def _apply_metrics(self, history: History) -> tuple[dict[str, Any], dict[str, Any]]:
+        summary: dict[str, Any] = {}
+        sections: dict[str, Any] = {}
+        for name, metric in self.metrics.items() if history.accuracies[-1][0] is not None else ():
+            entries = metric.summarise(history, history.measurements[name])
+            if taken := entries.keys() & summary.keys():
+                raise ConfigError(f"The metric {name} reports {min(taken)}, which another metric reports too.")
+            summary |= entries
+            sections |= metric.describe(history, history.measurements[name])
+        return summary, sections
+
+    def _send_stages(self) -> None:
+        record = self.log.record
+        stages = record["curves"]["stage"]
+        self._send("stage", stages)
+        by_task = {f"task_{task + 1}": row for task, row in enumerate(record["accuracy_matrix"])}
+        by_group = {name: group["accuracy"] for name, group in record.get("groups", {}).items()}
+        for curve, series in [("task_accuracy", by_task), ("group_accuracy", by_group)]:
+            columns = range(len(stages)) if series else ()
+            self._send(curve, [{**{name: row[j] for name, row in series.items()}, "step": j + 1} for j in columns])
+
+    def _send(self, curve: str, points: list[dict[str, Any]]) -> None:
+        for point in points[self.points_sent.get(curve, 0) :]:
+            self.log.tell(lambda view: view.point(curve, point))  # noqa: B023 (called at once)
+        self.points_sent[curve] = len(points)

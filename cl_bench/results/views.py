@@ -1,0 +1,19 @@
+"""Chooses the views that a run's settings ask for."""
+
+from cl_bench.results.console import Console
+from cl_bench.results.run_log import View
+from cl_bench.results.settings import RunSettings, WandbSettings
+from cl_bench.results.wandb_session import choose_mode
+from cl_bench.results.wandb_view import WandbView
+
+
+def choose_views(settings: RunSettings, wandb: WandbSettings) -> list[View]:
+    """In the order in which they finish: the tables first, and the figures before W&B, which logs them."""
+    views: list[View] = [] if settings.quiet else [Console()]
+    if settings.figures:
+        from cl_bench.results.figures import Figures
+
+        views.append(Figures())
+    if (mode := choose_mode(wandb)) != "disabled":
+        views.append(WandbView(mode, wandb, settings.quiet))
+    return views

@@ -1,0 +1,89 @@
+"""A run in Weights & Biases."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from cl_bench.results.record import Record, method_name, problem_name
+from cl_bench.results.run_log import View
+from cl_bench.results.settings import WandbSettings
+from cl_bench.results.wandb_session import open_run, staging_in
+
+_LONGEST_TAG = 64
+_LONGEST_GROUP = 128
+_NAMES = ("scenario", "setting", "dataset", "strategy")
+
+
+class WandbView(View):
+    title = "W&B"
+
+    def __init__(self, mode: str, settings: WandbSettings, quiet: bool) -> None:
+        self.mode, self.settings, self.quiet = mode, settings, quiet
+        self.curves: set[str] = set()
+
+    def start(self, record: Record, folder: Path) -> None:
+        names = {key: record[key] for key in _NAMES if key in record}
+        self.run = open_run(
+            self.mode,
+            self.settings,
+            folder,
+            id=record["id"],
+            name=f"{method_name(record)}-{problem_name(record)}-seed{record['seed']}",
+            group=f"{method_name(record)}-{problem_name(record)}"[:_LONGEST_GROUP],
+            job_type=problem_name(record)[:_LONGEST_TAG],
+            tags=list(dict.fromkeys(tag[:_LONGEST_TAG] for tag in [*names.values(), *self.settings.tags] if tag)),
+            config={**record["config"], **{f"{key}_name": name for key, name in names.items()}},
+        )
+
+    def point(self, curve: str, values: dict[str, Any]) -> None:
+        # W&B drops a row whose built-in step goes back, so each curve has a counter of its own.
+        if curve not in self.curves:
+            self.curves.add(curve)
+            self.run.define_metric(f"{curve}/step", hidden=True)
+            self.run.define_metric(f"{curve}/*", step_metric=f"{curve}/step")
+        self.run.log({f"{curve}/{name}": value for name, value in values.items() if value is not None})
+
+    def finish(self, record: Record, folder: Path) -> None:
+        import wandb
+
+        finished = record["status"] == "finished"
+        files, url = Path(self.run.dir).parent, None if self.mode == "offline" else self.run.url
+        try:
+            self.run.summary.update({**record["metrics"], "status": record["status"]})
+            if finished:
+                images = {f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(folder.glob("*.png"))}
+                with staging_in(folder):
+                    self.run.log({**_tables(record), **images})
+        finally:
+            self.run.finish(exit_code=0 if finished else 1)
+        if not self.quiet:
+            print(f"W&B: {url}" if url else f"W&B is offline. To upload: wandb sync {shlex.quote(str(files))}")
+
+
+def _tables(record: Record) -> dict[str, Any]:
+    import wandb
+
+    tables: dict[str, Any] = {}
+    if matrix := record.get("accuracy_matrix"):
+        names = [f"{index + 1}: {task['name']}" for index, task in enumerate(record["tasks"])]
+        stages = [f"after task {stage + 1}" for stage in range(len(matrix))]
+        tables["accuracy_matrix"] = wandb.Table(
+            ["task", *stages], [[n, *row] for n, row in zip(names, matrix, strict=True)]
+        )
+        # A chart reads at most 10,000 rows.
+        points = [[j + 1, row[j], names[i]] for i, row in enumerate(matrix[:100]) for j in range(i, min(len(row), 100))]
+        curves = wandb.Table(["stage", "accuracy", "task"], [point for point in points if point[1] is not None])
+        tables["charts/task_accuracy"] = wandb.plot.line(curves, "stage", "accuracy", "task", "Accuracy per task")
+    if groups := record.get("groups"):
+        columns = [column for column in next(iter(groups.values())) if column != "counts"]
+        rows = [[name, *(_last(group[column]) for column in columns)] for name, group in groups.items()]
+        tables["groups"] = wandb.Table(["group", *columns], rows)
+        for column in ("accuracy", "forgetting"):
+            bars = [[name, _last(group[column])] for name, group in groups.items() if _last(group[column]) is not None]
+            chart = wandb.plot.bar(wandb.Table(["group", column], bars), "group", column, f"Final {column} per group")
+            tables[f"charts/group_{column}"] = chart
+    return tables
+
+
+def _last(value: Any) -> Any:
+    return value[-1] if isinstance(value, list) else value

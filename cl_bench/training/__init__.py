@@ -1,0 +1,1 @@
+"""The one training loop. Importing this package does not import torch; its modules do."""

@@ -1,0 +1,95 @@
+"""Everything that learns: the model, the strategy, and the optimiser's running state."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_bench.errors import ConfigError
+from cl_bench.models import Classifier
+from cl_bench.scenarios import Spec
+from cl_bench.seeding import derived_seed
+from cl_bench.strategies.composite import Composite
+from cl_bench.training.randomness import seed_globals
+from cl_bench.training.settings import TrainSettings
+
+Backbone = nn.Module | Callable[[], nn.Module]
+OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
+
+
+class Learner:
+    """`stage` is the index of the latest task begun."""
+
+    def __init__(self, backbone: Backbone, strategy: Composite, spec: Spec, settings: TrainSettings, seed: int) -> None:
+        # Before the strategy has drawn anything, so that strategies that share a seed share their weights.
+        seed_globals(derived_seed(seed, "weights"), spec.device)
+        module = copy.deepcopy(backbone) if isinstance(backbone, nn.Module) else backbone()
+        if not isinstance(module, nn.Module):
+            raise ConfigError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
+        self.model = Classifier(module, spec, seen_only=settings.outputs == "seen")
+        if settings.init == "xavier":
+            _xavier(self.model)
+        self.spec = spec
+        self.strategy = strategy
+        self.stage = 0
+        self.optimizer_state: dict[str, dict[str, Any]] = {}
+        strategy.reseed(seed)
+        strategy.setup(self.model, spec)
+        self.model.to(spec.device)
+
+    def enter(self, stage: int) -> None:
+        self.stage = self.model.head.stage = stage
+
+    def new_optimizer(self, factory: OptimizerFactory) -> torch.optim.Optimizer:
+        """An optimiser over the weights that train now, each with the state that it had before."""
+        trainable = self.model.trainable()
+        optimizer = factory(list(trainable.values()))
+        fresh = optimizer.state_dict()
+        positions = {
+            id(weight): i for i, weight in enumerate(w for group in optimizer.param_groups for w in group["params"])
+        }
+        for name, state in self.optimizer_state.items():
+            if name in trainable and id(trainable[name]) in positions:
+                fresh["state"][positions[id(trainable[name])]] = state
+        optimizer.load_state_dict(fresh)
+        return optimizer
+
+    def remember(self, optimizer: torch.optim.Optimizer) -> None:
+        states = {name: optimizer.state.get(weight) for name, weight in self.model.trainable().items()}
+        self.optimizer_state = {name: state for name, state in states.items() if state}
+
+    def scores(self, x: Tensor, task: int | None) -> Tensor:
+        """The strategy's scores, with minus infinity for the outputs that the setting does not offer."""
+        spec = self.spec
+        task_id = task if spec.setting == "task" else None
+        scores = self.strategy.predict(self.model, x, task_id)
+        if scores.shape != (len(x), spec.n_outputs):
+            raise ConfigError(
+                f"{self.strategy.name} predicted shape {tuple(scores.shape)}, not {(len(x), spec.n_outputs)}."
+            )
+        offered = spec.seen_mask[self.stage] if task_id is None else spec.task_mask[task_id]
+        return scores.masked_fill(~offered, -torch.inf)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "stage": self.stage,
+            "model": dict(self.model.state_dict()),
+            "strategy": self.strategy.state_dict(),
+            "optimizer": self.optimizer_state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.enter(state["stage"])
+        self.strategy.load_state_dict(state["strategy"], self.model)
+        self.optimizer_state = state["optimizer"]
+
+
+def _xavier(model: Classifier) -> None:
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            nn.init.xavier_uniform_(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)

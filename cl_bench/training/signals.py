@@ -1,0 +1,46 @@
+"""Turns SIGTERM and Ctrl-C into an orderly stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from cl_bench.errors import TerminatedError
+
+
+class StopSignals:
+    """A signal raises at once, except within `deferred`, where the loop first gets to save its place."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._deferring = False
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        impatient, self.received = self.received is not None, number
+        if impatient or not self._deferring:
+            self.raise_if_received()
+
+    def raise_if_received(self) -> None:
+        if self.received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self.received is not None:
+            raise TerminatedError("Stopped by SIGTERM.")
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        self._deferring = True
+        try:
+            yield
+        finally:
+            self._deferring = False

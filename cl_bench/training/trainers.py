@@ -1,0 +1,83 @@
+"""Lightning Trainers from the `trainer` block of the config."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+
+from cl_bench.errors import ConfigError
+
+_BUDGET = "set the budget with train.epochs or train.steps"
+_NOT_PASSED_ON = {
+    **dict.fromkeys(["max_epochs", "min_epochs", "max_steps", "min_steps", "max_time", "fast_dev_run"], _BUDGET),
+    **dict.fromkeys(["limit_train_batches", "overfit_batches"], "use scenario.samples_per_task or train.steps"),
+    "accumulate_grad_batches": "strategies act on every step's gradient; raise train.batch_size",
+    "gradient_clip_algorithm": "trainer.gradient_clip_val clips by norm",
+    "enable_checkpointing": "every run keeps its own checkpoint",
+}
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+_ONE_DEVICE = (
+    "A run uses one device: several would each keep their own memory and importances. "
+    "Set trainer.devices=1, and use the others for a sweep."
+)
+
+
+class Trainers:
+    """Makes one Trainer per task: a used one skips further fits, and its callbacks keep their state."""
+
+    def __init__(self, options: Mapping[str, Any], folder: str = ".") -> None:
+        self.options = {"devices": 1, "logger": False, "enable_progress_bar": False, **options}
+        self.folder = folder
+        if refused := sorted(self.options.keys() & _NOT_PASSED_ON):
+            raise ConfigError(f"trainer.{refused[0]} is not supported: {_NOT_PASSED_ON[refused[0]]}.")
+        if self.options.get("accelerator", "auto") == "auto":
+            self.options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+        # Lightning clips only in loops that it steps itself.
+        self.clip_norm = self.options.pop("gradient_clip_val", None)
+        if self.clip_norm is not None and not (isinstance(self.clip_norm, int | float) and self.clip_norm >= 0):
+            raise ConfigError(f"trainer.gradient_clip_val={self.clip_norm!r} is not a norm.")
+        self.has_callbacks = bool(self.options.get("callbacks"))
+        devices = self.options["devices"]
+        if (isinstance(devices, int) and devices > 1) or self.options.get("num_nodes", 1) != 1:
+            raise ConfigError(_ONE_DEVICE)
+        try:
+            trainer = self.new(epochs=1)
+        except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:
+            raise ConfigError(f"trainer: {error}") from error
+        if trainer.num_devices > 1:
+            raise ConfigError(_ONE_DEVICE)
+        if trainer.precision not in _PRECISIONS:
+            raise ConfigError(f"trainer.precision={trainer.precision} is not one of {', '.join(_PRECISIONS)}.")
+        self.device = trainer.strategy.root_device
+        self.precision = trainer.precision_plugin
+
+    def new(self, epochs: int) -> Trainer:
+        options: dict[str, Any] = {"enable_model_summary": False, "default_root_dir": self.folder, **self.options}
+        options["callbacks"] = copy.deepcopy(options.get("callbacks"))
+        # Left to detect SLURM, Lightning would take over its signals and load checkpoints of its own.
+        options["plugins"] = [LightningEnvironment(), *copy.deepcopy(options.get("plugins") or [])]
+        with quiet_lightning():
+            return Trainer(max_epochs=epochs, enable_checkpointing=False, **options)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Without the banner of each Trainer, and the warnings about what is done here on purpose."""
+    loggers = {logger: logger.level for logger in map(logging.getLogger, ["pytorch_lightning", "lightning_fabric"])}
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            for text in ("module.s. in eval mode", "available but not used", "LeafSpec", "`srun` command"):
+                warnings.filterwarnings("ignore", message=f".*{text}")
+            yield
+    finally:
+        for logger, level in loggers.items():
+            logger.setLevel(level)

@@ -1,0 +1,56 @@
+defaults:
+  - _self_
+  - dataset: mnist
+  - model: mlp
+  - optimizer: adam
+  - strategy: naive
+  - metrics: [accuracy, forgetting, fairness, cost]
+  # After the groups above, so that a scenario can choose among them.
+  - scenario: split_mnist
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+data_dir: null # null: CL_BENCH_DATA_DIR, else the user's cache folder
+download: true
+output_dir: outputs
+figures: true
+quiet: false
+threads: null # null: PyTorch's choice
+
+# The scenario's budget per task. It applies while train.epochs and train.steps are both null.
+budget:
+  epochs: 1
+
+train:
+  epochs: null
+  steps: null
+  batch_size: 128 # new samples; replayed ones come on top
+  eval_batch_size: null # null: chosen from the model's size
+  keep_optimizer: true # false: momentum and moments start afresh with each task
+  schedule: constant # or cosine, within each task
+  outputs: all # seen: outputs of tasks still to come stay out of the loss
+  init: default # xavier: Xavier-uniform weights and zero biases
+  checkpoint_seconds: 60 # between checkpoints within a task
+
+trainer:
+  accelerator: auto
+  devices: 1
+  precision: 32-true
+  gradient_clip_val: null
+  callbacks: []
+
+wandb:
+  mode: auto
+  project: null # null: WANDB_PROJECT, else cl_bench
+  entity: null
+  tags: []
+
+# Each run makes a folder of its own, so Hydra needs none.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${output_dir}
+    subdir: .

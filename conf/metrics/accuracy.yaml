@@ -1,0 +1,3 @@
+# @package metrics.accuracy
+# Average accuracy, plasticity and stability.
+_target_: cl_bench.metrics.Accuracy

@@ -1,0 +1,12 @@
+# @package _global_
+# The classes of any data set, split into tasks.
+scenario:
+  _target_: cl_bench.scenarios.ClassSplit
+  name: split
+  setting: task
+  tasks: 5 # or class counts, such as [4,3,3]
+  shuffle_classes: false
+  class_order: null
+  validation: 0.0
+  samples_per_task: null
+  augment: false

@@ -1,0 +1,5 @@
+# @package strategy.lora
+# A low-rank adapter per task over a frozen base.
+_target_: cl_bench.strategies.LoRA
+rank: 8
+scale: ${tuned:lora.scale,2.0}
