@@ -22,7 +22,7 @@ class TaskExperts(Strategy):
 
     def setup(self, model: Classifier, spec: Spec) -> None:
         self.current = 0
-        self.router = None if spec.setting == "task" else Router(spec)
+        self.router = None if spec.setting == "task" else Router(spec, model.n_features)
         if not isinstance(model.head, TaskHeads):
             model.head = TaskHeads(model.n_features, spec)
 

@@ -1,6 +1,5 @@
 """Tells which task a sample belongs to, from stored statistics of its features."""
 
-import torch
 from torch import Tensor
 
 from cl_bench.models import Classifier
@@ -8,34 +7,27 @@ from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.parts.statistics import ClassStatistics, features_of
 from cl_bench.strategies.state import Stateful
 
-SHRINKAGE = 0.01
+# Small, as a backbone trained on one task keeps what tells the others apart in its faintest directions.
+SHRINKAGE = 1e-4
 
 
 class Router(Stateful):
-    """Models each task's classes as Gaussians with one covariance, and picks the likeliest class's task.
+    """Linear discriminant analysis over every (task, class) pair; the best pair names the task.
 
     Every sample is scored on its own, so its route never depends on the rest of the batch.
     """
 
-    def __init__(self, spec: Spec) -> None:
-        self.n_outputs = spec.n_outputs
-        self.whitenings: list[Tensor] = []
-        self.centres: list[Tensor] = []
+    transient = ("pair_of", "task_of")
+
+    def __init__(self, spec: Spec, n_features: int) -> None:
+        self.pair_of = spec.task_mask.flatten().cumsum(0).view_as(spec.task_mask) - 1
+        self.task_of = spec.task_mask.nonzero()[:, 0]
+        self.statistics = ClassStatistics(len(self.task_of), n_features, spec.device)
 
     def learn(self, model: Classifier, data: Samples) -> None:
-        """Add the next task."""
-        statistics = ClassStatistics(self.n_outputs, model.n_features, data.tags.device)
         for features, batch in features_of(model, data):
-            statistics.add(features, batch.y)
-        whitening = torch.linalg.cholesky(statistics.covariance(SHRINKAGE)).inverse().T
-        self.whitenings.append(whitening.float())
-        self.centres.append((statistics.means[statistics.counts > 0] @ whitening).float())
+            self.statistics.add(features, self.pair_of[batch.task, batch.y])
+        self.weight, self.bias = self.statistics.discriminant(SHRINKAGE)
 
     def route(self, features: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
-            log_likelihoods = [
-                whitening.diagonal().log().sum()
-                - torch.cdist(features.float() @ whitening, centres).amin(1).square() / 2
-                for whitening, centres in zip(self.whitenings, self.centres, strict=True)
-            ]
-        return torch.stack(log_likelihoods).argmax(0)
+        return self.task_of[self.statistics.scores(features, self.weight, self.bias).argmax(1)]

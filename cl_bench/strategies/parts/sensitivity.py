@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vjp, vmap
 
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Batch, Samples
+from cl_bench.strategies.parts.layer_moments import layer_moment, own_weights
 
 Directions = Callable[[Tensor, Batch], Iterable[Tensor]]
 """Given a batch's logits, yields vectors of the same shape, each of which is back-propagated."""
@@ -29,7 +29,7 @@ def gradient_moment(model: Classifier, data: Samples, directions: Directions, po
         probe = data[:_PROBE_ROWS].load()
         truth = _sample_by_sample(model, probe, _probe_direction, power, list(model.trainable()))
         layers, rows = _trusted_layers(model, probe, power, truth)
-        covered = {f"{prefix}.{name}" for prefix, layer in layers.items() for name in _own_weights(layer)}
+        covered = {f"{prefix}.{name}" for prefix, layer in layers.items() for name in own_weights(layer)}
         others = [name for name in truth if name not in covered]
         totals = {name: torch.zeros_like(value) for name, value in truth.items()}
         for batch in data.batches(rows):
@@ -44,10 +44,6 @@ def _is_recurrent(model: nn.Module) -> bool:
     return any(isinstance(layer, nn.RNNBase) for layer in model.modules())
 
 
-def _own_weights(layer: nn.Module) -> dict[str, Tensor]:
-    return {name: weight for name, weight in layer.named_parameters(recurse=False) if weight.requires_grad}
-
-
 def _probe_direction(logits: Tensor, batch: Batch) -> Iterator[Tensor]:
     yield torch.arange(1, logits.shape[1] + 1, device=logits.device).sin().expand_as(logits)
 
@@ -56,19 +52,19 @@ def _trusted_layers(
     model: Classifier, probe: Batch, power: int, truth: dict[str, Tensor]
 ) -> tuple[dict[str, nn.Module], int]:
     """The layers whose shortcut reproduces `truth`, and how many samples to process at once."""
-    owners = {name: layer for name, layer in model.named_modules() if _own_weights(layer)}
+    owners = {name: layer for name, layer in model.named_modules() if own_weights(layer)}
     logits, calls = _trace(model, probe, owners)
     direction = next(_probe_direction(logits, probe))
     gradients = (
         torch.autograd.grad(logits, [out for _, out in calls.values()], direction, allow_unused=True) if calls else ()
     )
-    trusted, activations, largest = {}, 0, 0
+    trusted, activations = {}, 1
     for (prefix, (x, out)), gradient in zip(calls.items(), gradients, strict=True):
         layer = owners[prefix]
         if gradient is None:
             continue
         try:
-            moment = _Moment(layer, x, power)
+            moment = layer_moment(layer, x, power)
             moment.add(gradient)
         except RuntimeError:  # vmap has no rule for some operations
             continue
@@ -76,8 +72,7 @@ def _trusted_layers(
         if all(true is not None and (true - value).norm() <= 1e-2 * true.norm() for true, value in pairs):
             trusted[prefix] = layer
             activations += out[0].numel()
-            largest = max(largest, 0 if moment.dense else sum(value.numel() for _, value in pairs))
-    return trusted, max(1, min(_MAX_ROWS, _FLOATS_PER_CHUNK // max(activations, largest, 1)))
+    return trusted, max(1, min(_MAX_ROWS, _FLOATS_PER_CHUNK // activations))
 
 
 def _trace(
@@ -108,46 +103,12 @@ def _layer_by_layer(
     if not layers:
         return {}
     logits, calls = _trace(model, batch, layers)
-    moments = {prefix: _Moment(layers[prefix], x, power) for prefix, (x, _) in calls.items()}
+    moments = {prefix: layer_moment(layers[prefix], x, power) for prefix, (x, _) in calls.items()}
     for direction in directions(logits.detach(), batch):
         gradients = torch.autograd.grad(logits, [out for _, out in calls.values()], direction, retain_graph=True)
         for moment, gradient in zip(moments.values(), gradients, strict=True):
             moment.add(gradient)
     return {f"{prefix}.{name}": value for prefix, moment in moments.items() for name, value in moment.total().items()}
-
-
-class _Moment:
-    """One layer's sum, over samples and directions, of its per-sample gradients to a power."""
-
-    def __init__(self, layer: nn.Module, x: Tensor, power: int) -> None:
-        self.layer, self.x, self.power = layer, x, power
-        self.weights = {name: weight.detach() for name, weight in _own_weights(layer).items()}
-        # A dense layer's gradient is an outer product, so its power is the outer product of the powers.
-        self.dense = type(layer) is nn.Linear and x.ndim == 2
-        self.sums: dict[str, Tensor] = {}
-
-    def _raise(self, values: Tensor) -> Tensor:
-        return values.square() if self.power == 2 else values.abs().pow_(self.power)
-
-    def _one_sample(self, x: Tensor, gradient: Tensor) -> dict[str, Tensor]:
-        pull_back = vjp(lambda weights: functional_call(self.layer, weights, x.unsqueeze(0)), self.weights)[1]
-        return pull_back(gradient.unsqueeze(0))[0]
-
-    @torch.no_grad()
-    def add(self, gradient: Tensor) -> None:
-        if self.dense:
-            parts = {"output": self._raise(gradient)}
-        else:
-            per_sample = vmap(self._one_sample)(self.x, gradient)
-            parts = {name: self._raise(value).sum(0) for name, value in per_sample.items()}
-        for name, part in parts.items():
-            self.sums[name] = self.sums[name].add_(part) if name in self.sums else part
-
-    def total(self) -> dict[str, Tensor]:
-        if not self.dense or not self.sums:
-            return self.sums
-        output = self.sums["output"]
-        return {name: output.T @ self._raise(self.x) if name == "weight" else output.sum(0) for name in self.weights}
 
 
 def _sample_by_sample(

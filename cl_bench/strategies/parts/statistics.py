@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Batch, Samples
@@ -20,7 +21,8 @@ class ClassStatistics(Stateful):
 
     def add(self, features: Tensor, classes: Tensor) -> None:
         self.counts += classes.bincount(minlength=len(self.counts))
-        self.sums.index_add_(0, classes, features.double())
+        features = features.double()
+        self.sums.index_add_(0, classes, features)
         if self.products.numel():
             self.products += features.T @ features
 
@@ -35,6 +37,15 @@ class ClassStatistics(Stateful):
         within *= 1 - shrinkage
         within.diagonal().add_(shrinkage * variance)
         return within
+
+    def discriminant(self, shrinkage: float) -> tuple[Tensor, Tensor]:
+        """Weights and biases of linear discriminant analysis, with equal priors."""
+        weight = torch.linalg.solve(self.covariance(shrinkage), self.means.T).T
+        return weight, -0.5 * (weight * self.means).sum(1)
+
+    def scores(self, features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """A linear classifier's scores, with the classes that have no samples below all others."""
+        return linear(features.double(), weight, bias).masked_fill_(self.counts == 0, torch.finfo(torch.float64).min)
 
 
 def features_of(model: Classifier, data: Samples) -> Iterator[tuple[Tensor, Batch]]:
