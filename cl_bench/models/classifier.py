@@ -39,7 +39,7 @@ class Classifier(nn.Module):
             if final is None or final.out_features != spec.n_outputs:
                 final = nn.Linear(self.n_features, spec.n_outputs, device="cpu")
             self.head = SharedHead(final, spec, seen_only)
-        self.frozen: list[nn.Module] = []
+        self.frozen: set[nn.Module] = set()
         self.initial_bytes = self.n_bytes()
         self.to(spec.device).train()
 
@@ -52,13 +52,16 @@ class Classifier(nn.Module):
     def freeze(self, part: nn.Module) -> None:
         """Stop `part` from changing in any way: no gradients, and no new BatchNorm statistics."""
         part.requires_grad_(False).eval()
-        if part not in self.frozen:
-            self.frozen.append(part)
+        self.frozen.update(part.modules())
+
+    def unfreeze(self, part: nn.Module) -> None:
+        part.requires_grad_(True).train(self.training)
+        self.frozen.difference_update(part.modules())
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for part in self.frozen:
-            part.eval()
+        for module in self.frozen:
+            module.training = False
         return self
 
     @contextmanager
@@ -82,6 +85,11 @@ class Classifier(nn.Module):
         teacher = copy.deepcopy(self).requires_grad_(False).eval()
         teacher.zero_grad()
         return teacher
+
+
+def weight_layers(module: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+    """The layers that adapters, masks and projections act on, by name."""
+    return {name: layer for name, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
 
 
 def as_float(x: Tensor) -> Tensor:

@@ -29,12 +29,14 @@ class Step:
     """One update.
 
     `batch` is `fresh`, the rows from the stream, followed by any rows that strategies appended; `x` is its
-    inputs after augmentation. `first_pass` is true during a task's first epoch. `log` is None except on
+    inputs after augmentation. `index` runs from 0 to `total` - 1 in each task, and `first_pass` is true
+    during the first epoch. `log` is None except on
     the steps that are logged, when a strategy may add values to it.
     """
 
     task: Task
     index: int
+    total: int
     first_pass: bool
     fresh: Batch
     batch: Batch
@@ -55,17 +57,20 @@ class Strategy(Configurable, Stateful):
     ...         return {"logit_penalty": 0.01 * step.logits.logsumexp(dim=1).square().mean()}
     """
 
+    name: str = "strategy"
+    """In records of runs made from Python; by default, the class's name in lower case."""
     needs: frozenset[Need] = frozenset()
     """What the scenario must offer. Checked before training."""
     roles: frozenset[Role] = frozenset()
     """What the strategy does that may clash with another. Checked before training."""
+    resets_optimizer: bool = False
+    """Whether each task starts without the optimiser's momentum, whatever `train.keep_optimizer` says."""
     transient: tuple[str, ...] = ("spec",)
     spec: Spec
     rng: np.random.Generator
 
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__.lower())
 
     def setup(self, model: Classifier, spec: Spec) -> None:
         """Allocate memories and teachers, and add all the modules that the model will ever need."""

@@ -32,7 +32,9 @@ class Composite(Strategy):
 
     def __init__(self, strategies: Strategies) -> None:
         self.members = _by_name(strategies)
+        self.name = "+".join(self.members)
         self.needs = frozenset(need for member in self.members.values() for need in member.needs)
+        self.resets_optimizer = any(member.resets_optimizer for member in self.members.values())
         # Steps can take a quarter of a millisecond, so they call only the hooks that do something.
         self._active = {hook: self._overrides(hook) for hook in vars(Strategy) if callable(getattr(Strategy, hook))}
         roles = {name: {"any", *member.roles} for name, member in self.members.items()}
@@ -47,10 +49,6 @@ class Composite(Strategy):
     def _overrides(self, hook: str) -> list[Callable[..., Any]]:
         default = getattr(Strategy, hook)
         return [getattr(member, hook) for member in self.members.values() if getattr(type(member), hook) is not default]
-
-    @property
-    def name(self) -> str:
-        return "+".join(self.members)
 
     def check_needs(self, spec: Spec, scenario: str) -> None:
         unmet = {

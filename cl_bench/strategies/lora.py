@@ -1,8 +1,8 @@
 from pydantic import PositiveFloat, PositiveInt
-from torch import nn
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
+from cl_bench.models.classifier import weight_layers
 from cl_bench.models.lora import LoRALayer
 from cl_bench.options import checked
 from cl_bench.scenarios import Spec
@@ -28,10 +28,9 @@ class LoRA(TaskExperts):
         super().setup(model, spec)
         tasks = range(int(self.learns_base(model, 0)), spec.n_tasks)
         self.layers = []
-        for name, layer in list(model.backbone.named_modules()):
-            if isinstance(layer, nn.Linear | nn.Conv2d):
-                self.layers.append(LoRALayer(layer, tasks, self.rank, self.scale))
-                model.backbone.set_submodule(name, self.layers[-1])
+        for name, layer in weight_layers(model.backbone).items():
+            self.layers.append(LoRALayer(layer, tasks, self.rank, self.scale))
+            model.backbone.set_submodule(name, self.layers[-1])
         if not self.layers:
             raise ConfigError("lora found no Linear or Conv2d layer to adapt below the model's head.")
 

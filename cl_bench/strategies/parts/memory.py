@@ -42,6 +42,16 @@ class Memory(Stateful):
         for batch in data.sample(len(data), rng).batches(_ROWS_PER_OFFER):
             self.offer(batch, rng)
 
+    def offer_quota(self, data: Samples, n_tasks: int, rng: np.random.Generator) -> None:
+        """Take one task's fixed share of the capacity, with its classes as even as they can be."""
+        chosen = Memory(max(1, self.capacity // n_tasks), "class_balanced")
+        chosen.offer_all(data, rng)
+        self.offer(chosen.contents(), rng)
+
+    def replace(self, batch: Batch, **extras: Tensor) -> None:
+        """Hold just these rows, for a caller that makes its own choice."""
+        self.columns, self.size = {"x": batch.x, "tags": batch.tags, **extras}, len(batch)
+
     def _grow(self, like: dict[str, Tensor]) -> None:
         # By doubling, so that a capacity far above the data's size costs nothing.
         for name, column in like.items():

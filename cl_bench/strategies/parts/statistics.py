@@ -10,6 +10,9 @@ from cl_bench.models import Classifier
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.state import Stateful
 
+# Each update of the outer products passes over a large matrix, so it should take in many rows.
+_ROWS_PER_SUM = 2048
+
 
 class ClassStatistics(Stateful):
     """Per class a count and a sum; over all classes, the sum of outer products. In double precision."""
@@ -21,8 +24,7 @@ class ClassStatistics(Stateful):
 
     def add(self, features: Tensor, classes: Tensor) -> None:
         self.counts += classes.bincount(minlength=len(self.counts))
-        features = features.double()
-        self.sums.index_add_(0, classes, features)
+        self.sums.index_add_(0, classes, features.double())
         if self.products.numel():
             self.products += features.T @ features
 
@@ -50,7 +52,7 @@ class ClassStatistics(Stateful):
 
 def features_of(model: Classifier, data: Samples) -> Iterator[tuple[Tensor, Batch]]:
     """The backbone's features in evaluation mode, batch by batch, without augmentation."""
-    for batch in data.batches(model.rows_per_pass):
+    for batch in data.batches(max(_ROWS_PER_SUM, model.rows_per_pass)):
         with model.evaluating(), torch.no_grad():
-            features = model.features(batch.x)
+            features = torch.cat([model.features(x) for x in batch.x.split(model.rows_per_pass)])
         yield features, batch

@@ -1,0 +1,69 @@
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import cross_entropy, mse_loss
+
+from cl_bench.models import MASKED, Classifier
+from cl_bench.options import checked
+from cl_bench.scenarios import Batch
+from cl_bench.strategies.base import Step
+from cl_bench.strategies.parts.rehearsal import Rehearsing
+
+
+class DER(Rehearsing):
+    """Dark experience replay: on remembered samples, keep the logits that the model once gave them.
+
+    Buzzega et al. 2020, "Dark experience for general continual learning". As there, the reservoir is
+    offered the samples of every epoch, so that its logits come from all along the training.
+
+    Departs from the paper: new and replayed samples share one forward pass, which matters only to BatchNorm.
+    """
+
+    @checked
+    def __init__(
+        self, capacity: PositiveInt = 500, batch_size: PositiveInt | None = None, alpha: NonNegativeFloat = 0.5
+    ) -> None:
+        super().__init__(capacity, batch_size)
+        self.alpha = alpha
+
+    def prepare_batch(self, batch: Batch) -> Batch:
+        return self.append(batch, self.draw(), weight=0) if self.memory else batch
+
+    def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
+        return self.match_logits(model, step.logits[self.rows], self.slots) if self.memory else {}
+
+    def match_logits(self, model: Classifier, logits: Tensor, slots: Tensor) -> dict[str, Tensor]:
+        stored = self.memory.columns["logits"].index_select(0, slots)
+        if not model.head.masks:
+            return {"logit_match": self.alpha * mse_loss(logits, stored)}
+        offered = stored != MASKED
+        return {"logit_match": self.alpha * ((logits - stored) * offered).square().sum() / offered.sum()}
+
+    def after_update(self, model: Classifier, step: Step) -> None:
+        self.memory.offer(step.fresh, self.rng, logits=step.logits.detach()[: len(step.fresh)].float())
+
+
+class DERPP(DER):
+    """DER++, of the same paper: a second draw from the memory is trained on its labels, with weight `beta`."""
+
+    @checked
+    def __init__(
+        self,
+        capacity: PositiveInt = 500,
+        batch_size: PositiveInt | None = None,
+        alpha: NonNegativeFloat = 0.5,
+        beta: NonNegativeFloat = 0.5,
+    ) -> None:
+        super().__init__(capacity, batch_size, alpha)
+        self.beta = beta
+
+    def prepare_batch(self, batch: Batch) -> Batch:
+        return self.append(batch, torch.cat([self.draw(), self.draw()]), weight=0) if self.memory else batch
+
+    def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
+        if not self.memory:
+            return {}
+        for_logits, for_labels = step.logits[self.rows].chunk(2)
+        labels = step.batch.y[self.rows][len(for_logits) :]
+        terms = self.match_logits(model, for_logits, self.slots[: len(for_logits)])
+        return {**terms, "replayed_labels": self.beta * cross_entropy(for_labels, labels)}

@@ -1,0 +1,97 @@
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import unfold
+
+from cl_bench.models import Classifier
+from cl_bench.models.classifier import weight_layers
+from cl_bench.models.heads import TaskHeads
+from cl_bench.options import Fraction, checked
+from cl_bench.scenarios import Samples, Spec
+from cl_bench.strategies.base import Step, Strategy, Task
+
+
+class GPM(Strategy):
+    """Gradient projection memory: each layer changes only where old tasks' inputs to it do not reach.
+
+    Saha, Garg and Roy 2021, "Gradient projection memory for continual learning". A layer's basis grows
+    until it holds the share `threshold` of the energy of `samples` inputs. The weights that cannot be
+    projected, such as biases and normalisation layers, are fixed after the first task.
+
+    Departs from the paper: the optimiser's step is projected, and not the gradient. Under plain SGD that
+    is the same, and it keeps the guarantee under Adam, momentum and weight decay.
+    """
+
+    needs = frozenset({"boundaries"})
+    roles = frozenset({"isolates"})
+    transient = ("layers",)
+
+    @checked
+    def __init__(self, threshold: Fraction = 0.97, samples: PositiveInt = 300) -> None:
+        self.threshold = threshold
+        self.samples = samples
+        self.bases: dict[str, Tensor] = {}
+        self.responses: dict[str, Tensor] = {}
+
+    def _shared(self, model: Classifier) -> nn.Module:
+        return model.backbone if isinstance(model.head, TaskHeads) else model
+
+    def setup(self, model: Classifier, spec: Spec) -> None:
+        self.layers = {
+            name: layer
+            for name, layer in weight_layers(self._shared(model)).items()
+            if layer.weight.requires_grad and getattr(layer, "groups", 1) == 1
+        }
+
+    def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
+        if task.index > 0:
+            for part in self._shared(model).children():
+                model.freeze(part)
+            for name in self.bases:
+                self.layers[name].weight.requires_grad_(True)
+        return data
+
+    @torch.no_grad()
+    def after_update(self, model: Classifier, step: Step) -> None:
+        """Restore each layer's response to its basis, which undoes the part of the step within it."""
+        for name, basis in self.bases.items():
+            weight = self.layers[name].weight.view(-1, len(basis))
+            weight.addmm_(torch.addmm(self.responses[name], weight, basis, alpha=-1), basis.T)
+
+    @torch.no_grad()
+    def end_task(self, model: Classifier, task: Task) -> None:
+        for name, energy in self._input_energies(model, task.train.sample(self.samples, self.rng)).items():
+            basis = self.bases[name] = grow_basis(self.bases.get(name, energy[:, :0]), energy, self.threshold)
+            self.responses[name] = self.layers[name].weight.flatten(1) @ basis
+
+    def _input_energies(self, model: Classifier, data: Samples) -> dict[str, Tensor]:
+        """For each layer, the sum of the outer products of its inputs; for a convolution, of its patches."""
+        energies: dict[str, Tensor] = {}
+
+        def record(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            x = inputs[0]
+            if isinstance(layer, nn.Conv2d):
+                padding = 0 if isinstance(layer.padding, str) else layer.padding
+                x = unfold(x, layer.kernel_size, layer.dilation, padding, layer.stride).mT
+            x = x.flatten(0, -2)
+            energies[name] = energies.get(name, 0) + x.T @ x
+
+        with ExitStack() as hooks:
+            for name, layer in self.layers.items():
+                hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
+            for batch in data.batches(model.rows_per_pass):
+                model(batch.x, batch.head)
+        return energies
+
+
+def grow_basis(basis: Tensor, energy: Tensor, threshold: float) -> Tensor:
+    """The paper's equations 8 and 9: add the fewest new directions that bring the share held to `threshold`."""
+    old, energy = basis.double(), energy.double()
+    outside = torch.eye(len(energy), device=energy.device) - old @ old.T
+    values, directions = torch.linalg.eigh(outside @ energy @ outside)
+    # What may stay outside: the faintest directions, and at least what is only rounding error.
+    spare = values.cumsum(0) <= max(1 - threshold, 1e-6) * energy.trace()
+    return torch.cat([basis, directions[:, ~spare].float()], dim=1)

@@ -1,0 +1,6 @@
+# @package strategy.der
+# Dark experience replay: rehearses stored logits.
+_target_: cl_bench.strategies.DER
+capacity: 500
+batch_size: null # replayed samples per step; null: train.batch_size
+alpha: ${tuned:der.alpha,0.5}

@@ -1,0 +1,5 @@
+# @package strategy.gem
+# GEM: projects the gradient against every old task's memory.
+_target_: cl_bench.strategies.GEM
+capacity: 500
+margin: ${tuned:gem.margin,0.5}

@@ -1,0 +1,5 @@
+# @package strategy.icarl
+# Herded exemplars, distillation and the nearest mean.
+_target_: cl_bench.strategies.ICaRL
+capacity: 500
+per_class: null # null: the classes so far share the capacity

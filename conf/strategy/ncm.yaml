@@ -1,0 +1,3 @@
+# @package strategy.ncm
+# Nearest class mean on fixed features.
+_target_: cl_bench.strategies.NCM

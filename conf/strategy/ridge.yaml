@@ -1,0 +1,4 @@
+# @package strategy.ridge
+# Ridge regression on fixed features, from running sums.
+_target_: cl_bench.strategies.Ridge
+strength: ${tuned:ridge.strength,0.01}

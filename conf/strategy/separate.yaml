@@ -1,0 +1,3 @@
+# @package strategy.separate
+# A whole model per task.
+_target_: cl_bench.strategies.Separate
