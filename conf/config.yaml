@@ -7,6 +7,7 @@ defaults:
   - metrics: [accuracy, forgetting, fairness, cost]
   # After the groups above, so that a scenario can choose among them.
   - scenario: split_mnist
+  - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -27,6 +28,7 @@ train:
   steps: null
   batch_size: 128 # new samples; replayed ones come on top
   eval_batch_size: null # null: chosen from the model's size
+  eval_every: null # steps between evaluations within a task
   keep_optimizer: true # false: momentum and moments start afresh with each task
   schedule: constant # or cosine, within each task
   outputs: all # seen: outputs of tasks still to come stay out of the loss

@@ -27,5 +27,18 @@ def _tuned(option: str, default: Any, *, _root_: DictConfig) -> Any:
     return default
 
 
+def _by_strategy(values: DictConfig, default: Any, *, _root_: DictConfig) -> Any:
+    """`${by_strategy:{replay: 0.1},0.03}`: the value for the first chosen strategy that has one."""
+    chosen = (name for name in _root_.strategy if "_target_" in _root_.strategy[name])
+    return next((values[name] for name in chosen if name in values), default)
+
+
+def _by_setting(values: DictConfig, *, _root_: DictConfig) -> Any:
+    """`${by_setting:{task: 1, domain: 2, class: 3}}`."""
+    return values.get(_root_.scenario.setting)
+
+
 def register_resolvers() -> None:
+    OmegaConf.register_new_resolver("by_strategy", _by_strategy, replace=True)
+    OmegaConf.register_new_resolver("by_setting", _by_setting, replace=True)
     OmegaConf.register_new_resolver("tuned", _tuned, replace=True)

@@ -2,6 +2,7 @@
 
 from cl_bench.metrics.base import History, Metric, Stage
 from cl_bench.metrics.builtin import Accuracy, Cost, Forgetting
+from cl_bench.metrics.continual import anytime_accuracy, min_accuracy
 from cl_bench.metrics.fairness import Fairness
 from cl_bench.metrics.groups import group_counts, group_gap, group_rates, parity_gaps, worst_group
 from cl_bench.metrics.matrix import (
@@ -21,6 +22,7 @@ __all__ = [
     "History",
     "Metric",
     "Stage",
+    "anytime_accuracy",
     "average_accuracy",
     "backward_transfer",
     "forgetting",
@@ -28,6 +30,7 @@ __all__ = [
     "group_counts",
     "group_gap",
     "group_rates",
+    "min_accuracy",
     "parity_gaps",
     "plasticity",
     "stability",

@@ -45,6 +45,10 @@ class History:
     eval_seconds: float = 0.0
     losses: list[dict[str, float]] = field(default_factory=list)
     """The logged training steps: `step`, `task`, `loss` and each term of it."""
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
+    """With `train.eval_every`: each evaluation's `step`, and its `accuracies` on the tasks seen by then."""
+    summaries: list[dict[str, Any]] = field(default_factory=list)
+    """The metrics as they stood after each stage."""
     measurements: dict[str, list[Any]] = field(default_factory=dict)
 
     @property

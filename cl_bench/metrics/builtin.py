@@ -4,16 +4,20 @@ from typing import Any
 
 from cl_bench.metrics import matrix
 from cl_bench.metrics.base import History, Metric, Stage
+from cl_bench.metrics.continual import anytime_accuracy, min_accuracy
 
 
 class Accuracy(Metric):
     """Average accuracy, and its parts on new tasks (plasticity) and old ones (stability)."""
 
     def summarise(self, history: History, measurements: list[Any]) -> dict[str, float | None]:
+        points = [evaluation["accuracies"] for evaluation in history.evaluations]
+        continual = {"anytime_accuracy": anytime_accuracy(points), "min_accuracy": min_accuracy(points)}
         return {
             "average_accuracy": matrix.average_accuracy(history.matrix),
             "plasticity": matrix.plasticity(history.matrix),
             "stability": matrix.stability(history.matrix),
+            **(continual if points else {}),
         }
 
 

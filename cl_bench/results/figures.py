@@ -99,10 +99,24 @@ def draw_groups(axes: Axes, record: Record) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
+def draw_stability_gap(axes: Axes, record: Record) -> None:
+    """Accuracy within the tasks too, which shows the dip that follows each boundary."""
+    labels = _task_labels(record)
+    for task, label in enumerate(labels):
+        points = [point for point in record["evaluations"] if len(point["accuracies"]) > task]
+        accuracies = _percentages([point["accuracies"][task] for point in points])
+        axes.plot([point["step"] for point in points], accuracies, label=label if task < 10 else None)
+    for boundary in np.cumsum([task["steps"] for task in record["tasks"]])[:-1]:
+        axes.axvline(boundary, color="grey", linewidth=0.5)
+    axes.set(xlabel="step", ylabel="accuracy (%)")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
 _DRAWINGS: list[tuple[str, str, Callable[[Axes, Record], None]]] = [
     ("accuracy_matrix", "accuracy_matrix", draw_matrix),
     ("task_curves", "accuracy_matrix", draw_task_curves),
     ("groups", "groups", draw_groups),
+    ("stability_gap", "evaluations", draw_stability_gap),
 ]
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import History, Metric
+from cl_bench.plain import plain
 from cl_bench.results.run_log import RunLog
 
 if TYPE_CHECKING:
@@ -32,15 +34,13 @@ class TaskRecorder:
         self.points_sent: dict[str, int] = {}
 
     def on_steps(self, history: History, done: int, total: int) -> None:
-        self._send("train", history.losses)
+        self._send_steps(history)
         label = f"task {len(history.steps) + 1}/{self.sequence.spec.n_tasks}"
         self.log.tell(lambda view: view.progress(label, done, total))
 
     def on_stage(self, history: History) -> None:
         summary, sections = self._apply_metrics(history)
-        # Sent by the rows of the matrix, so that a resumed run sends its earlier stages too.
-        stages = self.log.record.get("curves", {}).get("stage", [])[: len(history.steps) - 1]
-        stages.append({"step": len(history.steps), **summary})
+        history.summaries[len(history.steps) - 1 :] = [plain({"step": len(history.steps), **summary})]
         self.log.update(
             tasks=task_rows(self.sequence, history.steps),
             accuracy_matrix=history.matrix,
@@ -48,9 +48,10 @@ class TaskRecorder:
             metrics=summary,
             **sections,
             seconds={"total": None, "train": history.train_seconds, "eval": history.eval_seconds},
-            curves={"train": history.losses, "stage": stages},
+            curves={"train": history.losses, "stage": history.summaries},
+            evaluations=history.evaluations,
         )
-        self._send("train", history.losses)
+        self._send_steps(history)
         self._send_stages()
 
     def _apply_metrics(self, history: History) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -64,6 +65,10 @@ class TaskRecorder:
             sections |= metric.describe(history, history.measurements[name])
         return summary, sections
 
+    def _send_steps(self, history: History) -> None:
+        self._send("train", history.losses)
+        self._send("continual", history.evaluations, _evaluation_point)
+
     def _send_stages(self) -> None:
         record = self.log.record
         stages = record["curves"]["stage"]
@@ -74,7 +79,13 @@ class TaskRecorder:
             columns = range(len(stages)) if series else ()
             self._send(curve, [{**{name: row[j] for name, row in series.items()}, "step": j + 1} for j in columns])
 
-    def _send(self, curve: str, points: list[dict[str, Any]]) -> None:
+    def _send(self, curve: str, points: list[Any], convert: Callable[[Any], dict[str, Any]] = dict) -> None:
         for point in points[self.points_sent.get(curve, 0) :]:
-            self.log.tell(lambda view: view.point(curve, point))  # noqa: B023 (called at once)
+            self.log.tell(methodcaller("point", curve, convert(point)))
         self.points_sent[curve] = len(points)
+
+
+def _evaluation_point(evaluation: dict[str, Any]) -> dict[str, Any]:
+    accuracies = evaluation["accuracies"]
+    by_task = {f"task_{task + 1}": accuracy for task, accuracy in enumerate(accuracies)}
+    return {"step": evaluation["step"], "average_accuracy": sum(accuracies) / len(accuracies), **by_task}

@@ -73,6 +73,10 @@ class Batch(_Tagged):
             None if equal else torch.cat([self.weights, other.weights * weight]),
         )
 
+    def as_samples(self) -> "Samples":
+        """These rows as data to train on."""
+        return Samples(self.x, torch.arange(len(self), device=self.x.device), self.tags, transforms=())
+
     def split(self, size: int) -> list["Batch"]:
         if self.weight is not None:
             return [self[start : start + size] for start in range(0, len(self), size)]

@@ -1,13 +1,13 @@
 """Each task brings classes that no other task has."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import PositiveInt
 
 from cl_bench.data import Dataset
 from cl_bench.errors import ConfigError
-from cl_bench.options import checked
+from cl_bench.options import Setting, checked
 from cl_bench.scenarios.base import MAX_TASKS, Scenario, Slice
 
 
@@ -23,7 +23,7 @@ class ClassSplit(Scenario):
     """
 
     name = "split"
-    settings = ("task", "domain", "class")
+    settings: ClassVar[tuple[Setting, ...]] = ("task", "domain", "class")
     new_classes = True
 
     @checked

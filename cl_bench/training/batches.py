@@ -25,6 +25,8 @@ class Blocks:
         self.total_steps = self.steps_per_epoch
         self.step = 0
         self.block_steps = 1
+        self.pause_every: int | None = None
+        """A block never runs past a multiple of this step."""
 
     @property
     def epochs_left(self) -> int:
@@ -42,5 +44,6 @@ class Blocks:
         if self.shuffle:
             data = data[torch.from_numpy(generator(self.seed, "batches", self.task, epoch).permutation(len(data)))]
         while position < end:
-            start, position = position, min(position + self.block_steps, end)
+            step, pause = epoch * self.steps_per_epoch + position, self.pause_every or self.total_steps
+            start, position = position, min(position + self.block_steps, position + pause - step % pause, end)
             yield data[start * self.batch_size : position * self.batch_size].load().split(self.batch_size)

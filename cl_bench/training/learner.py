@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
+from cl_bench.models.classifier import weight_layers
 from cl_bench.scenarios import Spec
 from cl_bench.seeding import derived_seed
 from cl_bench.strategies.composite import Composite
@@ -88,8 +89,7 @@ class Learner:
 
 
 def _xavier(model: Classifier) -> None:
-    for layer in model.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            nn.init.xavier_uniform_(layer.weight)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
+    for layer in weight_layers(model).values():
+        nn.init.xavier_uniform_(layer.weight)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)

@@ -66,12 +66,14 @@ class TaskLoop:
         with self.signals.installed():
             if history.untrained is None and spec.setting != "class":
                 history.untrained = self._evaluate(spec.n_tasks)[1]
+            if history.steps:
+                listener.on_stage(history)
             for stage in range(len(history.steps), spec.n_tasks):
                 with self._training_clock():
                     trained = self._train(stage)
                 self._measure(stage, trained)
-                checkpoints.save(checkpoints.boundary, self._state())
                 listener.on_stage(history)
+                checkpoints.save(checkpoints.boundary, self._state())
 
     def _state(self) -> dict[str, Any]:
         return {"learner": self.learner.state_dict(), "history": vars(self.history), "spec": self.sequence.spec.plain()}
@@ -110,6 +112,7 @@ class TaskLoop:
         settings = self.settings
         in_order = not self.sequence.spec.boundaries and data is task.train
         blocks = Blocks(data, settings.batch_size, self.seed, task.index, shuffle=not in_order)
+        blocks.pause_every = settings.eval_every
         if settings.steps is None:
             blocks.total_steps *= settings.epochs or 1
         else:
@@ -126,7 +129,7 @@ class TaskLoop:
             learner.load_state_dict(saved["learner"])
             blocks.step, augment_rng.bit_generator.state = saved["step"], saved["augmentation"]
             set_global_state(saved["globals"], device)
-        elif not self.settings.keep_optimizer:
+        elif learner.strategy.resets_optimizer or not self.settings.keep_optimizer:
             learner.optimizer_state = {}
         optimizer = learner.new_optimizer(self.optimizer)
         steps_before, saved_at = sum(history.steps), time.perf_counter()
@@ -134,6 +137,8 @@ class TaskLoop:
         def after_block(logs: dict[int, dict[str, float]]) -> bool:
             nonlocal saved_at
             history.losses += [{"step": steps_before + n, "task": task.index + 1, **log} for n, log in logs.items()]
+            if blocks.pause_every and blocks.step % blocks.pause_every == 0 and blocks.step < blocks.total_steps:
+                self._note_evaluation(steps_before + blocks.step, self._evaluate(task.index + 1)[1])
             stopping = self.signals.received is not None
             due = stopping or time.perf_counter() - saved_at >= self.settings.checkpoint_seconds
             # Callbacks hold state that a checkpoint lacks, so with them a task starts over.
@@ -165,12 +170,18 @@ class TaskLoop:
         self.history.eval_seconds += time.perf_counter() - started
         return predictions, accuracies
 
+    def _note_evaluation(self, step: int, accuracies: list[float]) -> None:
+        self.history.evaluations.append({"step": step, "accuracies": accuracies})
+
     def _measure(self, stage: int, trained: bool) -> None:
         learner, history, n_tasks = self.learner, self.history, self.sequence.spec.n_tasks
         measured = dict.fromkeys(self.metrics)
         history.accuracies.append([None] * n_tasks)
         if trained:
-            predictions, history.accuracies[-1][:] = self._evaluate(n_tasks)
+            predictions, accuracies = self._evaluate(n_tasks)
+            history.accuracies[-1] = [*accuracies]
+            if self.settings.eval_every:
+                self._note_evaluation(sum(history.steps), accuracies[: stage + 1])
             state = Stage(stage, self.targets, predictions, self.groups, learner.model, learner.strategy, self.sequence)
             with learner.model.evaluating(), globals_preserved(learner.spec.device):
                 measured = {name: plain(metric.measure(state)) for name, metric in self.metrics.items()}

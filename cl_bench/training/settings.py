@@ -16,6 +16,7 @@ class TrainSettings(Section):
     steps: PositiveInt | None = None
     batch_size: PositiveInt = 128
     eval_batch_size: PositiveInt | None = None
+    eval_every: PositiveInt | None = None
     keep_optimizer: bool = True
     schedule: Literal["constant", "cosine"] = "constant"
     outputs: Literal["all", "seen"] = "all"

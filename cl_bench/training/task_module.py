@@ -96,7 +96,8 @@ class TaskModule(LightningModule):
         x = learner.spec.augment(batch.x, self.augment_rng)
         features = model.features(x)
         logits = model.head(features, batch.head)
-        step = Step(self.task, index, index < self.blocks.steps_per_epoch, fresh, batch, x, features, logits, log)
+        first_pass = index < self.blocks.steps_per_epoch
+        step = Step(self.task, index, self.blocks.total_steps, first_pass, fresh, batch, x, features, logits, log)
         terms = learner.strategy.loss(model, step)
         loss = task_loss = _task_loss(step, terms.pop("task", None))
         for term in terms.values():
