@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cl_bench.api import run
+    from cl_bench.api import load_run, run
     from cl_bench.metrics import Metric
     from cl_bench.strategies import Strategy
 
-__all__ = ["Metric", "Strategy", "run"]
+__all__ = ["Metric", "Strategy", "load_run", "run"]
 
 # Importing PyTorch and Lightning takes seconds, so each name is imported on first use.
-_HOMES = {"Metric": "metrics", "Strategy": "strategies", "run": "api"}
+_HOMES = {"Metric": "metrics", "Strategy": "strategies", "load_run": "api", "run": "api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,9 +15,12 @@ seed: 0
 data_dir: null # null: CL_BENCH_DATA_DIR, else the user's cache folder
 download: true
 output_dir: outputs
+resume: false # true: continue or skip the same run in output_dir; or a run's folder
 figures: true
 quiet: false
-threads: null # null: PyTorch's choice
+threads: null # null: PyTorch's choice, or in a sweep a worker's share of the cores
+workers: null # of a sweep; null: one per GPU, or per core
+objective: average_accuracy # the metric that a tuning sweeper is given
 
 # The scenario's budget per task. It applies while train.epochs and train.steps are both null.
 budget:
@@ -54,5 +57,8 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${output_dir}
+    dir: ${output_dir}/sweeps/${now:%Y%m%d-%H%M%S-%f}
     subdir: .
+  callbacks:
+    sweep:
+      _target_: cl_bench.cli.sweep.SweepStart

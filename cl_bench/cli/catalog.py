@@ -1,18 +1,56 @@
-"""The choices that the config folder offers, read without Hydra."""
+"""The choices that the built-in and plugin config folders offer, read without Hydra."""
 
-import textwrap
+import importlib.util
+from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
+
+from cl_bench.errors import ConfigError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the folder inside the package; a checkout has it beside the package.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-GROUPS = ("scenario", "strategy", "dataset", "model", "optimizer", "metrics")
+ENTRY_POINT_GROUP = "cl_bench.configs"
+GROUPS = ("scenario", "strategy", "dataset", "model", "optimizer", "metrics", "experiment")
 
 
-def choices(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml"))
+@dataclass(frozen=True)
+class Choice:
+    path: Path
+    provider: str
+
+    @property
+    def description(self) -> str:
+        """The file's first comment."""
+        comments = (line[1:].strip() for line in self.path.read_text("utf-8-sig").splitlines() if line.startswith("#"))
+        return next((comment for comment in comments if comment and not comment.startswith("@package")), "")
 
 
-def choices_text() -> str:
-    lines = (f"  {group + '=':<12}{', '.join(choices(group))}" for group in GROUPS)
-    return "\n".join(textwrap.fill(line, 105, subsequent_indent=" " * 14) for line in lines)
+def installed_folders() -> dict[str, Path]:
+    """The config folder of each installed plugin: the package that its entry point names."""
+    folders = {}
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            spec = importlib.util.find_spec(entry.module)
+        except ImportError as error:
+            raise ConfigError(f"The plugin {entry.name} cannot be imported: {error}.") from error
+        if spec is None or not spec.submodule_search_locations:
+            raise ConfigError(f"The plugin {entry.name} names {entry.module}, which is not a package of YAML files.")
+        folders[f"{entry.name} ({entry.module})"] = Path(next(iter(spec.submodule_search_locations)))
+    return folders
+
+
+def read_catalog(plugin_folders: dict[str, Path]) -> dict[str, dict[str, Choice]]:
+    """By group and name. Hydra would silently pick one of two files with one name, so that is an error."""
+    catalog: dict[str, dict[str, Choice]] = {group: {} for group in GROUPS}
+    for provider, folder in {"cl_bench": CONFIG_FOLDER, **plugin_folders}.items():
+        if not folder.is_dir():
+            raise ConfigError(f"The config folder {folder} does not exist.")
+        for group, choices in catalog.items():
+            for path in sorted((folder / group).glob("*.yaml")):
+                first = choices.setdefault(path.stem, Choice(path, provider))
+                if not first.path.samefile(path):
+                    raise ConfigError(
+                        f"{group}={path.stem} is defined twice: in {first.path} and in {path}. Rename one."
+                    )
+    return catalog

@@ -4,31 +4,48 @@ import difflib
 import os
 import re
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import hydra
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from cl_bench.cli.catalog import CONFIG_FOLDER
-from cl_bench.cli.job import run_job
 from cl_bench.cli.resolvers import register_resolvers
+from cl_bench.cli.sweep import JobFailedError, finish_sweep, hydra_task
 from cl_bench.errors import ConfigError, DataError
 
+# A launcher's workers do not inherit the driver's environment.
+_PASSED_ON = ("CL_BENCH_DATA_DIR", "WANDB_MODE", "WANDB_PROJECT", "WANDB_ENTITY")
 
-def launch(arguments: list[str]) -> None:
+
+def _quoted(text: str) -> str:
+    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+
+
+def launch(flags: list[str], arguments: list[str], plugin_folders: dict[str, Path]) -> None:
     register_resolvers()
     # Hydra then raises its errors, where it would print them and exit.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    sys.argv[1:] = arguments
+    own = [f"++hydra.job.env_set.{name}={_quoted(os.environ[name])}" for name in _PASSED_ON if name in os.environ]
+    if plugin_folders:
+        own.append(f"hydra.searchpath=[{','.join(_quoted(f'file://{folder}') for folder in plugin_folders.values())}]")
+    # Hydra's parser takes its overrides only in one unbroken row.
+    at = next((i for i, word in enumerate(arguments) if "=" in word and not word.startswith("-")), 0)
+    sys.argv[1:] = [*flags, *arguments[:at], *own, *arguments[at:]]
     try:
-        hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(run_job)()
+        with suppress(JobFailedError):
+            hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(hydra_task)()
     except MissingConfigException as error:
         raise _unknown_name(error) from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise _bad_override(error) from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise DataError(f"Cannot use {error.filename}: {error.strerror}.") from error
+    finish_sweep()
 
 
 def _unknown_name(error: MissingConfigException) -> ConfigError:

@@ -1,7 +1,11 @@
 """The entry point: picks the subcommand, and turns the user's errors into one message."""
 
+import argparse
 import sys
+import textwrap
+from pathlib import Path
 
+from cl_bench.cli.catalog import installed_folders, read_catalog
 from cl_bench.errors import TerminatedError, UserError
 
 HELP = """\
@@ -11,6 +15,8 @@ usage:
   python -m cl_bench strategy=ewc scenario=split_mnist dataset=mnist_5k    one run, with no download
   python -m cl_bench 'strategy=[replay,ewc]' scenario=rotated_mnist        strategies compose
   python -m cl_bench -m strategy=naive,ewc,replay seed=0,1,2               a sweep
+  python -m cl_bench compare DIR... [--html FILE]                          means and error bars
+  python -m cl_bench list                                                  each choice, described
 
 choices:
 {choices}
@@ -19,30 +25,49 @@ common keys:
   scenario.setting=task|domain|class   scenario.tasks=5        scenario.validation=0.1
   train.epochs=1 or train.steps=500    train.batch_size=128    optimizer.lr=0.001
   strategy.ewc.strength=1e4            strategy.replay.capacity=500
-  seed=0   data_dir=DIR   output_dir=DIR   figures=false   wandb.mode=auto|online|offline|disabled
+  seed=0   data_dir=DIR   output_dir=DIR   resume=true   wandb.mode=auto|online|offline|disabled
 
-Add `--cfg job --resolve` to a command to print all its keys and values, or see --hydra-help.
+`--config-dir DIR` adds your own choices, and `--cfg job --resolve` prints a command's keys and values.
 """
 
 
 def dispatch(arguments: list[str]) -> None:
-    if {"-h", "--help"} & set(arguments):
-        from cl_bench.cli.catalog import choices_text
+    if arguments[:1] == ["compare"]:
+        from cl_bench.cli.compare import compare_command
 
-        print(HELP.format(choices=choices_text()), end="")
+        compare_command(arguments[1:])
         return
-    from cl_bench.cli.hydra_app import launch
+    parser = argparse.ArgumentParser("cl_bench", add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", type=Path)
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--help", "-h", action="store_true")
+    flags, rest = parser.parse_known_args(arguments)
+    installed = installed_folders()
+    given = [flags.config_dir.expanduser().resolve()] if flags.config_dir else []
+    catalog = read_catalog({**installed, **{str(folder): folder for folder in given}})
+    if flags.help:
+        lines = (f"  {group + '=':<12}{', '.join(sorted(choices))}" for group, choices in catalog.items())
+        print(
+            HELP.format(choices="\n".join(textwrap.fill(line, 105, subsequent_indent=" " * 14) for line in lines)),
+            end="",
+        )
+    elif rest == ["list"]:
+        from cl_bench.cli.listing import print_list
 
-    launch(arguments)
+        print_list(catalog, given)
+    else:
+        from cl_bench.cli.hydra_app import launch
+
+        launch([*["--multirun"] * flags.multirun, *(f"--config-dir={folder}" for folder in given)], rest, installed)
 
 
 def main() -> None:
     try:
         dispatch(sys.argv[1:])
     except KeyboardInterrupt:
-        _exit("interrupted.", 130)
+        _exit("Interrupted. The same command with resume=true continues.", 130)
     except TerminatedError as error:
-        _exit(str(error), 143)
+        _exit(f"{error} The same command with resume=true continues.", 143)
     except UserError as error:
         _exit(str(error), 1)
 

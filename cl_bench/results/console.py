@@ -34,6 +34,9 @@ class Console(View):
             flush=True,
         )
 
+        if "resumed" in record:
+            print(f"Resuming {folder}", flush=True)
+
     def progress(self, label: str, done: int, total: int) -> None:
         if self.bar is None:
             self.bar = tqdm(

@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,15 @@ FORMAT = 1
 FILE_NAME = "results.json"
 
 Record = dict[str, Any]
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def new_record(**fields: Any) -> Record:
+    envelope = {"format": FORMAT, "status": "running", "id": secrets.token_hex(8), "started": timestamp()}
+    return {**envelope, **fields, "metrics": {}, "seconds": {"total": 0.0}}
 
 
 def problem_name(record: Record) -> str:

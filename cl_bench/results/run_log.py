@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from cl_bench.errors import TerminatedError, UserError
 from cl_bench.plain import plain
-from cl_bench.results.record import Record, write_record
+from cl_bench.results.record import Record, timestamp, write_record
 
 
 class View:
@@ -31,10 +31,20 @@ class View:
 
 
 class RunLog:
-    """A context that leaves the record `finished` or `failed`. The record is written before any view hears."""
+    """A context that leaves the record `finished` or `failed`. The record is written before any view hears.
 
-    def __init__(self, folder: Path, record: Record, views: Sequence[View], started: float) -> None:
+    An exception that passes through it gains the attribute `run_folder`.
+    """
+
+    def __init__(
+        self, folder: Path, record: Record, views: Sequence[View], started: float, earlier: Record | None = None
+    ) -> None:
+        """`earlier` is the record of the interrupted run that this one continues."""
         self.folder, self.record, self.views, self.started = folder, record, list(views), started
+        if earlier is not None:
+            resumed = [*earlier.get("resumed", []), {"started": record["started"], **record["environment"]}]
+            self.record = {key: value for key, value in earlier.items() if key != "error"} | {"resumed": resumed}
+            self.started -= earlier["seconds"]["total"]
 
     def __enter__(self) -> Self:
         self._write(status="running")
@@ -51,6 +61,7 @@ class RunLog:
                 self._write(status="finished")
             else:
                 self._write(status="failed", error=str(error) if isinstance(error, UserError) else repr(error))
+                error.run_folder = self.folder  # type: ignore[attr-defined]
         except UserError:
             # On a full disk, the first error is the one to report.
             if error is None:
@@ -58,7 +69,7 @@ class RunLog:
         finally:
             self.tell(lambda view: view.finish(self.record, self.folder))
         if error is None:
-            self._write()  # The total includes the time that the views took.
+            self._write(ended=timestamp())  # The total includes the time that the views took.
 
     def _write(self, **sections: Any) -> None:
         self.record.update(plain(sections))

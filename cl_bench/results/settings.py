@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from cl_bench.options import Section
 
@@ -20,5 +20,7 @@ class WandbSettings(Section):
 class RunSettings(Section):
     seed: NonNegativeInt = 0
     output_dir: Path = Path("outputs")
+    resume: bool | Path = False
+    threads: PositiveInt | None = None
     figures: bool = True
     quiet: bool = False

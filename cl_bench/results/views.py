@@ -1,6 +1,9 @@
 """Chooses the views that a run's settings ask for."""
 
+from pathlib import Path
+
 from cl_bench.results.console import Console
+from cl_bench.results.record import Record
 from cl_bench.results.run_log import View
 from cl_bench.results.settings import RunSettings, WandbSettings
 from cl_bench.results.wandb_session import choose_mode
@@ -17,3 +20,9 @@ def choose_views(settings: RunSettings, wandb: WandbSettings) -> list[View]:
     if (mode := choose_mode(wandb)) != "disabled":
         views.append(WandbView(mode, wandb, settings.quiet))
     return views
+
+
+def show_finished(record: Record, folder: Path, settings: RunSettings) -> None:
+    if not settings.quiet:
+        print("This run has finished already, so resume has nothing to do.")
+        Console().finish(record, folder)

@@ -62,8 +62,6 @@ def open_run(mode: str, settings: WandbSettings, folder: Path, **details: Any) -
         os.environ["WANDB_ERROR_REPORTING"] = "false"
     import wandb
 
-    # The mode goes in the global settings too, as W&B's background service starts from those.
-    wandb.setup(wandb.Settings(mode=mode))  # type: ignore[arg-type]
     return wandb.init(
         mode=mode,  # type: ignore[arg-type]
         dir=folder,

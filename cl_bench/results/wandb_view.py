@@ -1,6 +1,7 @@
 """A run in Weights & Biases."""
 
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,19 @@ class WandbView(View):
 
     def __init__(self, mode: str, settings: WandbSettings, quiet: bool) -> None:
         self.mode, self.settings, self.quiet = mode, settings, quiet
-        self.curves: set[str] = set()
+        self.logged_before: dict[str, float] = {}
 
     def start(self, record: Record, folder: Path) -> None:
         names = {key: record[key] for key in _NAMES if key in record}
+        # An offline run cannot be reopened. The record has all that it had, so the new one takes its place.
+        for offline_run in list(folder.glob(f"wandb/offline-run-*-{record['id']}")):
+            shutil.rmtree(offline_run)
         self.run = open_run(
             self.mode,
             self.settings,
             folder,
             id=record["id"],
+            resume="allow" if self.mode == "online" and "resumed" in record else None,
             name=f"{method_name(record)}-{problem_name(record)}-seed{record['seed']}",
             group=f"{method_name(record)}-{problem_name(record)}"[:_LONGEST_GROUP],
             job_type=problem_name(record)[:_LONGEST_TAG],
@@ -37,11 +42,12 @@ class WandbView(View):
 
     def point(self, curve: str, values: dict[str, Any]) -> None:
         # W&B drops a row whose built-in step goes back, so each curve has a counter of its own.
-        if curve not in self.curves:
-            self.curves.add(curve)
+        if curve not in self.logged_before:
+            self.logged_before[curve] = self.run.summary.get(f"{curve}/step", -1) if self.run.resumed else -1
             self.run.define_metric(f"{curve}/step", hidden=True)
             self.run.define_metric(f"{curve}/*", step_metric=f"{curve}/step")
-        self.run.log({f"{curve}/{name}": value for name, value in values.items() if value is not None})
+        if values["step"] > self.logged_before[curve]:
+            self.run.log({f"{curve}/{name}": value for name, value in values.items() if value is not None})
 
     def finish(self, record: Record, folder: Path) -> None:
         import wandb

@@ -1,0 +1,55 @@
+"""Runs one job of a sweep, where a failure is a result and not the end."""
+
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cl_bench.cli.build import run_job
+from cl_bench.cli.job import Job
+from cl_bench.errors import TerminatedError, UserError
+from cl_bench.results.provenance import environment
+from cl_bench.results.record import new_folder, new_record
+from cl_bench.results.run_log import RunLog
+from cl_bench.results.settings import RunSettings, WandbSettings
+from cl_bench.results.views import choose_views
+
+
+@dataclass(frozen=True)
+class Outcome:
+    overrides: list[str]
+    folder: str | None
+    objective: float | None = None
+    error: str | None = None
+
+
+def attempt(job: Job) -> Outcome:
+    job = replace(job, config={**job.config, "quiet": True})
+    try:
+        result = run_job(job)
+    except TerminatedError:
+        raise
+    except Exception as error:
+        reason = str(error) if isinstance(error, UserError) else traceback.format_exc().strip()
+        folder = getattr(error, "run_folder", None)
+        return (
+            record_failure(job, reason)
+            if folder is None
+            else Outcome(job.overrides, str(folder.resolve()), error=reason)
+        )
+    return Outcome(job.overrides, str(result.folder.resolve()), result.metrics.get(job.config["objective"]))
+
+
+def record_failure(job: Job, reason: str) -> Outcome:
+    """Leave a failed record, and a failed W&B run, for a job that could not leave its own."""
+    settings = RunSettings.parse({**job.run_settings, "quiet": True})
+    record = new_record(**job.names, config=job.config, environment=environment(job.command))
+    folder: Path | None = None
+    with suppress(UserError):
+        folder = new_folder(settings.output_dir.expanduser(), record).resolve()
+        with RunLog(
+            folder, record, choose_views(settings, WandbSettings.parse(job.config["wandb"])), time.perf_counter()
+        ):
+            raise UserError(reason)
+    return Outcome(job.overrides, None if folder is None else str(folder), error=reason)

@@ -1,0 +1,121 @@
+"""This machine's share of a sweep: one long-lived process per core, or per GPU."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from cl_bench.cli.job import Job
+from cl_bench.cli.outcome import Outcome, attempt, record_failure
+from cl_bench.errors import TerminatedError
+
+_CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
+_CONTEXT: Any = multiprocessing.get_context("forkserver" if _CAN_FORK else "spawn")
+
+
+def start_importing() -> None:
+    """Begin the workers' imports, which then go on while the driver composes the jobs."""
+    if _CAN_FORK:
+        from multiprocessing import forkserver
+
+        _CONTEXT.set_forkserver_preload(["cl_bench.cli.preload", "cl_bench.cli.workers"])
+        forkserver.ensure_running()
+
+
+def share_out(cores: int, gpus: int, n_jobs: int, asked: int | None) -> tuple[int, int]:
+    """How many workers, and how many threads each.
+
+    >>> share_out(cores=16, gpus=0, n_jobs=3, asked=None), share_out(cores=16, gpus=2, n_jobs=9, asked=None)
+    ((3, 5), (2, 8))
+    """
+    workers = min(asked or gpus or cores, n_jobs)
+    return workers, max(1, cores // workers)
+
+
+def _report_hardware(connection: Connection) -> None:
+    import torch
+
+    # PyTorch's count of threads heeds OMP_NUM_THREADS and leaves out hyper-threads.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    connection.send((min(cores, torch.get_num_threads()), torch.cuda.device_count()))
+
+
+def _serve(connection: Connection, threads: int, gpu: int | None) -> None:
+    if gpu is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+    import torch
+
+    torch.set_num_threads(threads)
+    # Out of the terminal's reach: the driver passes a Ctrl-C on as SIGTERM, once.
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()
+    threading.Thread(target=_stop_with_driver, daemon=True).start()
+    try:
+        while (job := connection.recv()) is not None:
+            connection.send(attempt(job))
+    except (TerminatedError, EOFError, BrokenPipeError):
+        pass
+
+
+def _stop_with_driver() -> None:
+    if (driver := multiprocessing.parent_process()) is not None:
+        driver.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _start(target: Any, *args: Any) -> tuple[Any, Connection]:
+    ours, theirs = _CONTEXT.Pipe()
+    process = _CONTEXT.Process(target=target, args=(theirs, *args))
+    process.start()
+    theirs.close()
+    return process, ours
+
+
+def run_all(jobs: Sequence[Job]) -> Iterator[Outcome]:
+    """Outcomes as they come. A worker that dies fails its job alone, and is replaced."""
+    cores, gpus = _start(_report_hardware)[1].recv()
+    if all(job.config.get("trainer", {}).get("accelerator", "cpu") == "cpu" for job in jobs):
+        gpus = 0
+    fixed_threads = max(job.config["threads"] or 1 for job in jobs)
+    asked = jobs[0].config["workers"] or (None if gpus else max(1, cores // fixed_threads))
+    n_workers, threads = share_out(cores, gpus, len(jobs), asked)
+    waiting, processes = deque(jobs), []
+    busy: dict[Any, tuple[int, Job]] = {}
+
+    def hand_on(slot: int, connection: Any = None) -> None:
+        if waiting and connection is None:
+            process, connection = _start(_serve, threads, slot % gpus if gpus else None)
+            processes.append(process)
+        if waiting:
+            busy[connection] = slot, waiting.popleft()
+        if connection is not None:
+            connection.send(busy[connection][1] if connection in busy else None)
+
+    try:
+        for slot in range(n_workers):
+            hand_on(slot)
+        while busy:
+            ready: list[Any] = wait(list(busy))
+            for connection in ready:
+                slot, job = busy.pop(connection)
+                try:
+                    outcome = connection.recv()
+                except (EOFError, OSError):
+                    outcome, connection = (
+                        record_failure(job, "The worker was killed, perhaps for lack of memory."),
+                        None,
+                    )
+                hand_on(slot, connection)
+                yield outcome
+    except BaseException:
+        for process in processes:
+            process.terminate()
+        raise
+    finally:
+        for process in processes:
+            process.join()

@@ -1,0 +1,84 @@
+"""Finds the folder that a run belongs in: a new one, or with `resume`, that of the same run begun earlier."""
+
+import glob
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from cl_bench.errors import ConfigError, DataError
+from cl_bench.results.identity import data_fingerprint, defining_keys, differing_keys
+from cl_bench.results.record import FILE_NAME, Record, folder_stem, new_folder, read_record
+from cl_bench.results.settings import RunSettings
+
+
+def is_complete(record: Record) -> bool:
+    """Finished, with its figures and its W&B run too."""
+    return record["status"] == "finished" and "ended" in record
+
+
+@contextmanager
+def claim_folder(record: Record, settings: RunSettings) -> Iterator[tuple[Path, Record | None]]:
+    """The run's folder, which no other process can claim meanwhile, and the record found in it, if any."""
+    output_dir = settings.output_dir.expanduser()
+    folder = None
+    if isinstance(settings.resume, Path):
+        folder = settings.resume.expanduser()
+    elif settings.resume:
+        folder = _find(record, output_dir)
+    earlier = folder is not None
+    if folder is None:
+        folder = new_folder(output_dir, record)
+    else:
+        _require_same_run(record, read_record(folder), folder)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        raise ConfigError(
+            f"Another process is running {folder}. Wait for it, or start afresh without resume."
+        ) from None
+    try:
+        # Read again, as the other process may just have finished.
+        yield folder, read_record(folder) if earlier else None
+    finally:
+        lock.release()
+
+
+def _changes(record: Record, earlier: Record) -> str:
+    now, then = (
+        defining_keys(record) | {"order": record.get("strategy")},
+        defining_keys(earlier) | {"order": earlier.get("strategy")},
+    )
+    return ", ".join(f"{key} was {then.get(key)!r} and is {now.get(key)!r}" for key in differing_keys(now, then))
+
+
+def _find(record: Record, output_dir: Path) -> Path | None:
+    """A finished match if there is one, and otherwise the match that got furthest."""
+    matches, note = [], None
+    for path in sorted(output_dir.glob(f"{glob.escape(folder_stem(record))}-*/{FILE_NAME}")):
+        try:
+            earlier = read_record(path.parent)
+        except DataError as error:
+            print(f"warning: {error} It is left as it is.", file=sys.stderr)
+            continue
+        if not (changes := _changes(record, earlier)):
+            same_data = data_fingerprint(earlier) == data_fingerprint(record)
+            # A job that was refused before it had data has nothing to continue.
+            if data_fingerprint(earlier) is not None or same_data:
+                matches.append((same_data, is_complete(earlier), earlier["seconds"]["total"], path.parent))
+        elif earlier["status"] != "finished":
+            note = f"note: the unfinished run {path.parent} has another config ({changes}), so a new run starts."
+    if note and not matches:
+        print(note, file=sys.stderr)
+    return max(matches)[-1] if matches else None
+
+
+def _require_same_run(record: Record, earlier: Record, folder: Path) -> None:
+    advice = "Nothing was changed. Restore it, or start afresh without resume."
+    if changes := _changes(record, earlier):
+        raise ConfigError(f"Cannot resume {folder}: the config has changed ({changes}). {advice}")
+    if data_fingerprint(record) != data_fingerprint(earlier):
+        raise DataError(f"Cannot resume {folder}: the data set has changed since that run began. {advice}")

@@ -1,0 +1,105 @@
+"""A finished run, fresh from training or opened again from its folder."""
+
+import pkgutil
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_bench.errors import ConfigError, DataError
+from cl_bench.models import Classifier
+from cl_bench.results.record import Record, read_record
+from cl_bench.scenarios import Spec
+from cl_bench.strategies import Strategy
+from cl_bench.strategies.composite import Composite, Strategies
+from cl_bench.training.checkpoints import Checkpoints
+from cl_bench.training.learner import Backbone, Learner
+from cl_bench.training.randomness import globals_preserved
+from cl_bench.training.settings import TrainSettings
+
+
+class Result:
+    """A run's `record` and `folder`, and what it learned."""
+
+    def __init__(self, record: Record, folder: Path, load_learner: Callable[[], Learner]) -> None:
+        self.record, self.folder, self._load_learner = record, folder, load_learner
+
+    def __repr__(self) -> str:
+        return f"Result({str(self.folder)!r})"
+
+    @cached_property
+    def learner(self) -> Learner:
+        return self._load_learner()
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return self.record["metrics"]
+
+    @property
+    def model(self) -> Classifier:
+        return self.learner.model
+
+    @property
+    def strategies(self) -> dict[str, Strategy]:
+        return self.learner.strategy.members
+
+    def predict(self, x: Any, task: int | None = None) -> Tensor:
+        """The chosen output for each input. The task setting needs the `task`, counted from 0."""
+        spec, x = self.learner.spec, torch.as_tensor(x)
+        x = x if x.dtype == torch.uint8 else x.float()
+        if spec.setting == "task" and task not in range(spec.n_tasks):
+            raise ConfigError(f"In the task setting, predict needs task=0..{spec.n_tasks - 1}, not {task}.")
+        if tuple(x.shape[1:]) != spec.input_shape:
+            raise ConfigError(f"predict takes a batch of inputs of shape {spec.input_shape}, not {tuple(x.shape[1:])}.")
+        task = None if task is None else int(task)
+        with self.model.evaluating(), torch.no_grad():
+            scores = [self.learner.scores(part.to(spec.device), task) for part in x.split(self.model.rows_per_pass)]
+        return torch.cat(scores).argmax(1).to(x.device)
+
+
+def load_run(
+    folder: str | Path,
+    model: Backbone | None = None,
+    strategy: Strategies | None = None,
+    device: torch.device | str = "cpu",
+) -> Result:
+    """Open a run's record and its predictor as of the last finished task. The data is not needed.
+
+    The model and the strategy are rebuilt from the record where it names their classes. For any other,
+    such as a module that was passed to `run` ready-made, pass an untrained one.
+    """
+    folder, device = Path(folder).expanduser(), torch.device(device)
+    record = read_record(folder)
+
+    def load_learner() -> Learner:
+        checkpoints, config = Checkpoints(folder), record["config"]
+        if (state := checkpoints.load(checkpoints.boundary, device)) is None:
+            raise DataError(f"{folder} has no {checkpoints.boundary.name}, so only its record can be read.")
+        backbone = model if model is not None else lambda: _rebuild(config["model"], nn.Module, "model")
+        members = strategy or {name: _rebuild(node, Strategy, "strategy") for name, node in config["strategy"].items()}
+        spec, settings = Spec(**state["spec"], device=device), TrainSettings.parse(config["train"])
+        with globals_preserved(device):
+            learner = Learner(backbone, Composite(members), spec, settings, record["seed"])
+        try:
+            learner.load_state_dict(state["learner"])
+        except (KeyError, RuntimeError) as error:
+            raise ConfigError(f"The checkpoint in {folder} is not of this model and strategy: {error}") from error
+        return learner
+
+    return Result(record, folder, load_learner)
+
+
+def _rebuild(node: dict[str, Any], kind: type, argument: str) -> Any:
+    """Only classes of `kind` are called, so that opening someone's run cannot call whatever it names."""
+    options = dict(node)
+    target = options.pop("_target_")
+    try:
+        definition = pkgutil.resolve_name(target)
+        if isinstance(definition, type) and issubclass(definition, kind):
+            return definition(**options)
+    except (ImportError, AttributeError, TypeError, ValueError):
+        pass
+    raise ConfigError(f"{target} cannot be rebuilt from the record. Pass one: load_run(folder, {argument}=...).")

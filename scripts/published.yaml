@@ -1,0 +1,60 @@
+# Final average accuracy in %, as published: [mean, spread]. A spread of null was not available.
+buzzega2020_split_mnist:
+  source: >-
+    Buzzega et al. 2020, "Dark Experience for General Continual Learning", Sequential MNIST, memory 500.
+    The spread is taken to be a standard deviation over 10 runs.
+  spread_is_of_runs: 10
+  seeds: 10
+  cells:
+    class:
+      joint: [95.57, 0.24]
+      naive: [19.60, 0.04]
+      replay: [86.12, 1.89]
+      agem: [46.66, 5.85]
+      der: [90.54, 1.18]
+      derpp: [91.00, 1.49]
+
+buzzega2020_rotated_mnist:
+  source: The same paper, Rotated MNIST, memory 500.
+  spread_is_of_runs: 10
+  seeds: 5
+  cells:
+    domain:
+      joint: [95.76, 0.04]
+      naive: [67.66, 8.53]
+      replay: [88.91, 1.44]
+      agem: [80.31, 6.29]
+      der: [92.24, 1.12]
+      derpp: [92.77, 1.05]
+
+vandeven2022_split_mnist:
+  source: >-
+    van de Ven, Tuytelaars and Tolias 2022, "Three types of incremental learning", Table 2, from a secondary
+    transcription; SI is from van de Ven and Tolias 2019. The spread is a standard error over 20 seeds.
+  spread_is_of_runs: null
+  seeds: 3
+  cells:
+    task:
+      naive: [84.32, 0.99]
+      joint: [99.67, 0.03]
+      ewc: [99.06, 0.15]
+      si: [99.09, 0.15]
+      lwf: [99.60, 0.03]
+      agem: [98.54, 0.10]
+    domain:
+      naive: [60.13, 1.66]
+      joint: [98.59, 0.05]
+      ewc: [63.03, 1.58]
+      si: [65.36, 1.57]
+      lwf: [71.18, 1.42]
+      replay: [93.75, null]
+      agem: [87.67, 1.33]
+    class:
+      naive: [19.89, 0.02]
+      joint: [98.17, 0.04]
+      ewc: [20.64, 0.52]
+      si: [19.99, 0.06]
+      lwf: [21.89, 0.32]
+      replay: [88.79, null]
+      agem: [65.10, 3.64]
+      icarl: [92.5, null]
