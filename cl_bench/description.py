@@ -42,4 +42,9 @@ def describe(value: Any) -> Any:
     try:
         return plain(value)
     except TypeError:
-        return {"_target_": _import_path(type(value))}
+        # Enough of an unknown object to tell two settings of it apart.
+        fields = getattr(value, "__dict__", {}).items()
+        return {
+            "_target_": _import_path(type(value)),
+            **plain({k: v for k, v in fields if isinstance(v, int | float | str)}),
+        }

@@ -34,6 +34,7 @@ class Dataset:
     classes: list[int | str]
     groups: list[int | str] | None = None
     tasks: list[int | str] | None = None
+    gives_task_identity: bool = False
 
     @property
     def input_shape(self) -> tuple[int, ...]:

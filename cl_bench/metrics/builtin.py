@@ -36,12 +36,13 @@ class Forgetting(Metric):
 class Cost(Metric):
     """Seconds, steps, parameters, and the bytes that the strategy holds."""
 
-    def measure(self, stage: Stage) -> dict[str, int]:
+    def measure(self, stage: Stage) -> dict[str, int | None]:
+        held = stage.strategy.memory_bytes()
         # What a strategy adds to the model, such as adapters, is memory that it holds.
         added = stage.model.n_bytes() - stage.model.initial_bytes
         return {
             "parameters": sum(parameter.numel() for parameter in stage.model.parameters()),
-            "memory_bytes": stage.strategy.memory_bytes() + max(added, 0),
+            "memory_bytes": None if held is None else held + max(added, 0),
         }
 
     def summarise(self, history: History, measurements: list[Any]) -> dict[str, float | None]:

@@ -2,6 +2,7 @@
 
 from cl_bench.scenarios.base import Scenario, Slice
 from cl_bench.scenarios.blurry import Blurry
+from cl_bench.scenarios.given import Given
 from cl_bench.scenarios.pixel_maps import Permuted, Rotated
 from cl_bench.scenarios.samples import Batch, Samples
 from cl_bench.scenarios.sequence import Spec, TaskSequence
@@ -11,6 +12,7 @@ __all__ = [
     "Batch",
     "Blurry",
     "ClassSplit",
+    "Given",
     "Permuted",
     "Rotated",
     "Samples",

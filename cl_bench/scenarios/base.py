@@ -84,7 +84,7 @@ class Scenario(Configurable, ABC):
         parts = self.divide(dataset, generator(seed, "tasks"))
         parts = [self._narrow(part, held_out, generator(seed, "cap", task)) for task, part in enumerate(parts)]
 
-        outputs = self._number_outputs(parts)
+        outputs = self.number_outputs(parts)
         own_groups = dataset.groups is not None
         groups = dataset.groups or (dataset.classes if self.new_classes else [part.name for part in parts])
         spec = Spec(
@@ -131,7 +131,7 @@ class Scenario(Configurable, ABC):
                 raise ConfigError(f"The task '{part.name}' of {self.name} has no {kind} samples.")
         return replace(part, train=train, test=test)
 
-    def _number_outputs(self, parts: list[Slice]) -> np.ndarray:
+    def number_outputs(self, parts: list[Slice]) -> np.ndarray:
         """(tasks, classes): the model output that stands for each class in each task."""
         n_classes = len(self.dataset.classes)
         outputs = np.tile(np.arange(n_classes), (len(parts), 1))

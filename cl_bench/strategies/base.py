@@ -100,5 +100,6 @@ class Strategy(Configurable, Stateful):
         """A score for every output. `task_id` is None unless the setting is `task`."""
         return model(x, task_id)
 
-    def memory_bytes(self) -> int:
+    def memory_bytes(self) -> int | None:
+        """What the strategy holds apart from the model; None if that cannot be told."""
         return sum(tensor.nbytes for tensor in tensors_in(self.state_dict()))

@@ -114,8 +114,9 @@ class Composite(Strategy):
     def predict(self, model: Classifier, x: Tensor, task_id: int | None) -> Tensor:
         return next(iter(self._active["predict"]), super().predict)(model, x, task_id)
 
-    def memory_bytes(self) -> int:
-        return sum(member.memory_bytes() for member in self.members.values())
+    def memory_bytes(self) -> int | None:
+        sizes = [member.memory_bytes() for member in self.members.values()]
+        return None if None in sizes else sum(filter(None, sizes))
 
     def state_dict(self) -> dict[str, Any]:
         return {name: member.state_dict() for name, member in self.members.items()}

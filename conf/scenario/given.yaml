@@ -1,0 +1,9 @@
+# @package _global_
+# The tasks that the data set's own task column gives.
+scenario:
+  _target_: cl_bench.scenarios.Given
+  name: given
+  setting: null # null: chosen from the data
+  validation: 0.0
+  samples_per_task: null
+  augment: false
