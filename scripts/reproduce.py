@@ -69,6 +69,7 @@ def table_row(experiment: str, setting: str, strategy: str, output_dir: Path) ->
         return {**row, "verdict": "not run"}
     difference, allowed = statistics.mean(ours) - mean, tolerance(experiment, setting, strategy, ours)
     choice = f" scenario.setting={setting}" if len(PUBLISHED[experiment]["cells"]) > 1 else ""
+    overrides = f"experiment={experiment} strategy={strategy}{choice} 'seed=range({len(ours)})'"
     return {
         **row,
         "ours": f"{statistics.mean(ours):.2f} ± {standard_error(ours):.2f}",
@@ -76,7 +77,7 @@ def table_row(experiment: str, setting: str, strategy: str, output_dir: Path) ->
         "difference": f"{difference:+.2f}",
         "allowed": f"{allowed:.2f}",
         "verdict": "holds" if abs(difference) <= allowed else "**miss**",
-        "command": f"`python -m cl_bench -m experiment={experiment} strategy={strategy}{choice} 'seed=range({len(ours)})'`",
+        "command": f"`python -m cl_bench -m {overrides}`",
     }
 
 

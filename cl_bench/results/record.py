@@ -25,8 +25,12 @@ def new_record(**fields: Any) -> Record:
     return {**envelope, **fields, "metrics": {}, "seconds": {"total": 0.0}}
 
 
-def problem_name(record: Record) -> str:
-    return f"{record['scenario']}-{record['setting']}"
+def name_fields(record: Record) -> dict[str, Any]:
+    return {key: record[key] for key in ("scenario", "setting", "dataset", "strategy")}
+
+
+def problem_name(record: Record, setting: str = "-{}") -> str:
+    return f"{record['scenario']}{setting.format(record['setting'])}"
 
 
 def method_name(record: Record) -> str:

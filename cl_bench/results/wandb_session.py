@@ -1,6 +1,7 @@
 """Opens W&B runs that never prompt, and that send nothing when they are offline."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,3 +77,9 @@ def open_run(mode: str, settings: WandbSettings, folder: Path, **details: Any) -
 def staging_in(folder: Path) -> Any:
     """While tables are logged: W&B otherwise keeps their files outside the run's folder until they are synced."""
     return environment(WANDB_DATA_DIR=str(folder.resolve() / "wandb"))
+
+
+def whereabouts(run: Any) -> str:
+    if run.offline:
+        return f"W&B is offline. To upload: wandb sync {shlex.quote(str(Path(run.dir).parent))}"
+    return f"W&B: {run.url}"

@@ -1,18 +1,16 @@
 """A run in Weights & Biases."""
 
-import shlex
 import shutil
 from pathlib import Path
 from typing import Any
 
-from cl_bench.results.record import Record, method_name, problem_name
+from cl_bench.results.record import Record, method_name, name_fields, problem_name
 from cl_bench.results.run_log import View
 from cl_bench.results.settings import WandbSettings
-from cl_bench.results.wandb_session import open_run, staging_in
+from cl_bench.results.wandb_session import open_run, staging_in, whereabouts
 
 _LONGEST_TAG = 64
 _LONGEST_GROUP = 128
-_NAMES = ("scenario", "setting", "dataset", "strategy")
 
 
 class WandbView(View):
@@ -23,7 +21,7 @@ class WandbView(View):
         self.logged_before: dict[str, float] = {}
 
     def start(self, record: Record, folder: Path) -> None:
-        names = {key: record[key] for key in _NAMES if key in record}
+        names = name_fields(record)
         # An offline run cannot be reopened. The record has all that it had, so the new one takes its place.
         for offline_run in list(folder.glob(f"wandb/offline-run-*-{record['id']}")):
             shutil.rmtree(offline_run)
@@ -53,7 +51,7 @@ class WandbView(View):
         import wandb
 
         finished = record["status"] == "finished"
-        files, url = Path(self.run.dir).parent, None if self.mode == "offline" else self.run.url
+        place = whereabouts(self.run)
         try:
             self.run.summary.update({**record["metrics"], "status": record["status"]})
             if finished:
@@ -63,7 +61,7 @@ class WandbView(View):
         finally:
             self.run.finish(exit_code=0 if finished else 1)
         if not self.quiet:
-            print(f"W&B: {url}" if url else f"W&B is offline. To upload: wandb sync {shlex.quote(str(files))}")
+            print(place)
 
 
 def _tables(record: Record) -> dict[str, Any]:

@@ -11,10 +11,26 @@ SETTINGS = {
 UNDEFINED = "n/a"
 
 _RATE_WORDS = ("accuracy", "forgetting", "transfer", "gap", "plasticity", "stability", "rate", "intransigence")
+_COST_WORDS = (
+    "forgetting",
+    "gap",
+    "intransigence",
+    "regret",
+    "loss",
+    "seconds",
+    "bytes",
+    "parameters",
+    "delay",
+    "alarms",
+)
 
 
 def is_rate(metric: str) -> bool:
     return any(word in metric.split("_") for word in _RATE_WORDS)
+
+
+def lower_is_better(metric: str) -> bool:
+    return any(word in metric.split("_") for word in _COST_WORDS)
 
 
 def percent(rate: float | None, digits: int = 2) -> str:

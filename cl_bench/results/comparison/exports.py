@@ -1,0 +1,86 @@
+"""A comparison as text: for the terminal, JSON, CSV and LaTeX."""
+
+import csv
+import io
+import json
+from typing import Any
+
+from cl_bench.results.comparison.analysis import Table
+from cl_bench.results.comparison.columns import columns
+from cl_bench.results.console import table as text_table
+
+LEGEND = "Mean ± standard deviation over seeds. p: seed-paired t-test, with Holm's correction within each table."
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "\n": " ",
+    }
+)
+
+
+def _rows(table: Table) -> tuple[list[str], list[list[str]]]:
+    cells = columns(table)
+    return list(cells), [[cell.text for cell in row] for row in zip(*cells.values(), strict=True)]
+
+
+def as_terminal(tables: list[Table]) -> str:
+    parts = []
+    for table in tables:
+        headings, rows = _rows(table)
+        parts.append(f"{table.problem}\n{text_table(rows, headings)}")
+    return "\n\n".join([*parts, LEGEND])
+
+
+def as_json(tables: list[Table]) -> str:
+    return json.dumps([row.as_json() for table in tables for row in table.rows], indent=1, allow_nan=False)
+
+
+def as_latex(tables: list[Table]) -> str:
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for table in tables:
+        headings, rows = _rows(table)
+        # The braces keep a row that starts with [ or * from being read as an argument of the line break.
+        head, *body = ("{}" + " & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in [headings, *rows])
+        caption = f"{table.problem}. {LEGEND}".translate(_LATEX)
+        lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}", r"\toprule", head, r"\midrule", *body]
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+    return "\n".join(lines)
+
+
+def flat_rows(tables: list[Table]) -> list[dict[str, Any]]:
+    """A row per configuration, with a column per number."""
+    flat = []
+    for row in (row for table in tables for row in table.rows):
+        fields = row.as_json()
+        versus = fields.pop("versus_baseline") or {}
+        fields["differs"] = row.configuration.label.removeprefix(row.configuration.method).strip()
+        fields["seeds"] = " ".join(map(str, fields["seeds"]))
+        fields |= {key: versus.get(key) for key in ("baseline", "p", "p_holm")}
+        fields["difference"] = versus.get("difference", {}).get("mean")
+        for name, summary in fields.pop("metrics").items():
+            low, high = summary["ci95"] or (None, None)
+            fields |= {f"{name}_mean": summary["mean"], f"{name}_std": summary["std"]}
+            fields |= {f"{name}_ci95_low": low, f"{name}_ci95_high": high}
+        flat.append(fields)
+    headings = dict.fromkeys(heading for fields in flat for heading in fields)
+    return [headings | fields for fields in flat]
+
+
+def as_csv(tables: list[Table]) -> str:
+    rows, text = flat_rows(tables), io.StringIO()
+    csv.writer(text).writerows([map(_inert, row) for row in [rows[0], *(fields.values() for fields in rows)]])
+    return text.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
