@@ -17,9 +17,11 @@ from cl_bench.cli.catalog import CONFIG_FOLDER
 from cl_bench.cli.resolvers import register_resolvers
 from cl_bench.cli.sweep import JobFailedError, finish_sweep, hydra_task
 from cl_bench.errors import ConfigError, DataError
+from cl_bench.extras import missing_extra
 
 # A launcher's workers do not inherit the driver's environment.
 _PASSED_ON = ("CL_BENCH_DATA_DIR", "WANDB_MODE", "WANDB_PROJECT", "WANDB_ENTITY")
+_EXTRAS = {"ray": "ray", "submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
 
 
 def _quoted(text: str) -> str:
@@ -50,6 +52,8 @@ def launch(flags: list[str], arguments: list[str], plugin_folders: dict[str, Pat
 
 def _unknown_name(error: MissingConfigException) -> ConfigError:
     group, _, name = (error.missing_cfg_file or "").rpartition("/")
+    if group.startswith("hydra/") and name in _EXTRAS:
+        return missing_extra(_EXTRAS[name])
     if not error.options:
         return ConfigError(str(error).split("\n\nConfig search path")[0])
     close = difflib.get_close_matches(name.lower(), error.options, n=1)

@@ -5,10 +5,11 @@ side. Under any other launcher or sweeper a job runs where Hydra put it, and lea
 """
 
 import json
+import math
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, read_write
 from tqdm import tqdm
 
 from cl_bench.cli import workers
@@ -25,7 +26,7 @@ from cl_bench.cli.job import Job, compose_job
 from cl_bench.cli.outcome import Outcome, attempt
 from cl_bench.errors import ConfigError, TerminatedError, UserError
 from cl_bench.files import replacing
-from cl_bench.results.wording import quantity
+from cl_bench.results.wording import lower_is_better, quantity
 
 
 @dataclass
@@ -54,6 +55,11 @@ class SweepStart(Callback):
         _current.append(_Sweep(Path(config.hydra.sweep.dir).absolute()))
         if _runs_here(config.hydra):
             workers.start_importing()
+        # Optuna's own default is to minimise, which would find the least accurate settings.
+        chosen = any("hydra.sweeper.direction" in override for override in config.hydra.overrides.hydra)
+        if "direction" in config.hydra.sweeper and not chosen:
+            with read_write(config.hydra.sweeper):
+                config.hydra.sweeper.direction = "minimize" if lower_is_better(config.objective) else "maximize"
 
 
 def hydra_task(cfg: DictConfig) -> float | None:
@@ -74,8 +80,10 @@ def hydra_task(cfg: DictConfig) -> float | None:
     if _tunes(hydra):
         if outcome.error is None and outcome.objective is None:
             raise ConfigError(f"objective={job.config['objective']} is not among the metrics that the run defined.")
-        # One diverged trial should not end the search; the sweeper takes NaN for a failed trial.
-        return float("nan") if outcome.objective is None else outcome.objective
+        print(f"trial {hydra.job.num + 1}: {_verdict(outcome, job.config['objective'])}", flush=True)
+        # A trial that diverged is the worst there can be, and no reason to end the search.
+        worst = math.inf if lower_is_better(job.config["objective"]) else -math.inf
+        return worst if outcome.objective is None else outcome.objective
     if outcome.error is not None:
         raise JobFailedError(outcome.error)
     return outcome.objective
@@ -95,17 +103,24 @@ def finish_sweep() -> None:
         total = len(outcomes)
         for outcome in outcomes:
             if outcome.error is not None:
-                print(f"failed: {' '.join(outcome.overrides)}: {outcome.error}", file=sys.stderr)
+                print(_verdict(outcome, ""), file=sys.stderr)
     if finished := [Path(outcome.folder) for outcome in outcomes if outcome.folder and outcome.error is None]:
         from cl_bench.cli.compare import print_comparison
 
         print_comparison(finished)
+    if (best := sweep.folder / "optimization_results.yaml").exists():
+        print(f"\n{best}:\n{best.read_text()}", end="")
     if len(finished) < total:
         raise UserError(f"{total - len(finished)} of {total} jobs failed.")
 
 
 def _terminate(number: int, frame: object) -> None:
     raise TerminatedError("Stopped by SIGTERM.")
+
+
+def _verdict(outcome: Outcome, objective: str, shared: Container[str] = ()) -> str:
+    result = f"failed: {outcome.error}" if outcome.error else f"{objective} {quantity(objective, outcome.objective)}"
+    return f"{' '.join(word for word in outcome.overrides if word not in shared)}: {result}"
 
 
 def _follow(outcomes: Iterable[Outcome], overrides: list[list[str]], objective: str) -> list[Outcome]:
@@ -116,11 +131,7 @@ def _follow(outcomes: Iterable[Outcome], overrides: list[list[str]], objective: 
     with tqdm(total=len(overrides), unit="run", leave=False, disable=not sys.stderr.isatty()) as bar:
         for outcome in outcomes:
             done.append(outcome)
-            label = " ".join(word for word in outcome.overrides if word not in shared)
-            verdict = (
-                f"failed: {outcome.error}" if outcome.error else f"{objective} {quantity(objective, outcome.objective)}"
-            )
-            bar.write(f"[{len(done)}/{len(overrides)}] {label}: {verdict}")
+            bar.write(f"[{len(done)}/{len(overrides)}] {_verdict(outcome, objective, shared)}")
             sys.stdout.flush()
             bar.update()
     return done

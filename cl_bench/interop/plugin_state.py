@@ -15,7 +15,11 @@ def flatten(value: Any, model: nn.Module) -> Any:
     """Avalanche's own objects become dicts of their fields, and copies of the model their weights."""
     kind = type(value)
     if kind is type(model):
-        return {_MODEL: dict(value.state_dict()), "stage": value.classifier.head.stage, "training": value.training}
+        return {
+            _MODEL: dict(value.state_dict()),
+            "stage": value.classifier.head.stage,
+            "training": value.classifier.training,
+        }
     if kind.__module__.startswith("avalanche.") and hasattr(value, "__dict__"):
         return {_CLASS: f"{kind.__module__}:{kind.__qualname__}", "fields": flatten(vars(value), model)}
     if isinstance(value, dict):

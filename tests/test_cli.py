@@ -1,0 +1,200 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, SMALL, records
+from PIL import Image
+
+
+def test_the_main_job(cli):
+    status, out, error = cli("strategy=ewc", "scenario=split_mnist", "dataset=mnist_5k")
+    assert (status, error) == (0, "")
+    assert "Task-incremental: at test time the model is told which task" in out
+    [path] = Path("outputs").glob("*/results.json")
+    record = json.loads(path.read_text(), parse_constant=pytest.fail)
+    names = {key: record[key] for key in ("format", "status", "scenario", "setting", "dataset", "strategy", "seed")}
+    assert list(names.values()) == [1, "finished", "split_mnist", "task", "mnist_5k", "ewc", 0]
+    assert record["tasks"][0] == {
+        "name": "0, 1",
+        "classes": [0, 1],
+        "train_samples": 800,
+        "test_samples": 200,
+        "steps": 7,
+    }
+    assert record["metrics"]["average_accuracy"] == pytest.approx(np.array(record["accuracy_matrix"])[:, -1].mean())
+    assert record["metrics"]["memory_bytes"] == 3827280
+    assert record["seconds"]["total"] > record["seconds"]["train"] + record["seconds"]["eval"] > 0
+    assert f"{100 * record['accuracy_matrix'][1][4]:.2f}" in out
+    for name in ("accuracy_matrix", "task_curves", "groups"):
+        assert np.asarray(Image.open(path.parent / f"{name}.png")).std() > 10
+
+
+def test_ewc_reaches_98_percent_on_full_mnist(cli, real_data):
+    real_data("MNIST")
+    assert cli("strategy=ewc", "scenario=split_mnist", "figures=false")[0] == 0
+    assert records()[0]["metrics"]["average_accuracy"] >= 0.98
+
+
+def test_split_cifar_on_real_images(cli, real_data):
+    data = ["dataset=npz", f"dataset.path={real_data('cifar10_7k.npz')}", "model=cnn", "figures=false"]
+    assert cli("scenario=split_cifar", "strategy=replay", "train.epochs=1", *data)[0] == 0
+    [record] = records()
+    assert (record["scenario"], record["config"]["scenario"]["augment"]) == ("split_cifar10", True)
+    assert record["metrics"]["average_accuracy"] > 0.65
+
+
+def test_provenance(cli, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "a-secret-key")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    Path("notes.txt").write_text("one")
+    for words in (["init", "-q"], ["add", "notes.txt"], ["commit", "-qm", "first"]):
+        subprocess.run([*git, *words], check=True)
+    Path("notes.txt").write_text("two")
+    cli("strategy=[replay,ewc]", *SMALL, "threads=1")
+    [record] = records()
+    environment = record["environment"]
+    assert (
+        environment["command"]
+        == "python -m cl_bench 'strategy=[replay,ewc]' dataset=mnist_5k 'model.hidden=[32]' figures=false threads=1"
+    )
+    assert environment["git"] == {
+        "commit": subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip(),
+        "dirty": True,
+    }
+    assert (record["strategy"], environment["threads"], len(environment["data_fingerprint"])) == ("replay+ewc", 1, 32)
+    assert environment["packages"]["torch"]
+    assert "a-secret-key" not in json.dumps(record)
+
+
+def test_two_runs_never_share_a_folder(cli):
+    for _ in range(3):
+        cli(*SMALL, "scenario.tasks=1", "train.steps=1")
+    assert len({record["id"] for record in records()}) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "steps"),
+    [
+        (["train.steps=3"], 3),
+        (["train.epochs=2"], 14),
+        (["experiment=vandeven2022_split_mnist", "train.epochs=1"], 7),
+        (["experiment=vandeven2022_split_mnist", "train.steps=2"], 2),
+    ],
+)
+def test_the_command_line_overrides_the_default_budget(cli, arguments, steps):
+    assert cli(*SMALL, *arguments)[0] == 0
+    assert records()[0]["tasks"][0]["steps"] == steps
+
+
+def test_an_experiment_brings_the_papers_settings_for_the_chosen_strategy_alone(cli):
+    cli(
+        *SMALL,
+        "experiment=vandeven2022_split_mnist",
+        "strategy=ewc",
+        "scenario.setting=domain",
+        "train.steps=1",
+        "output_dir=a",
+    )
+    cli(*SMALL, "experiment=buzzega2020_split_mnist", "strategy=replay", "train.steps=1", "output_dir=b")
+    assert {name: node["strength"] for name, node in records("a")[0]["config"]["strategy"].items()} == {"ewc": 1e10}
+    assert records("b")[0]["config"]["optimizer"]["lr"] == 0.1
+
+
+def test_metrics_are_chosen(cli):
+    cli(*SMALL, "metrics=[forgetting]")
+    assert set(records()[0]["metrics"]) == {"forgetting", "backward_transfer", "forward_transfer"}
+
+
+def test_names_stay_text_in_figures_and_paths(cli):
+    labels = np.array(["$\\frac{$", "<b>", "0.10", "é"] * 20)
+    np.savez("a${b} c.npz", x=np.random.default_rng(0).random((80, 4)), y=labels)
+    status, out, error = cli(
+        "scenario=split", "scenario.tasks=2", "dataset=npz", r"dataset.path='a\${b} c.npz'", "train.eval_every=1"
+    )
+    assert (status, error) == (0, "")
+    assert "\n0.10 " in out
+    assert len(list(Path("outputs").glob("*/*.png"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["strategy=ewx"], "There is no strategy named 'ewx'. Did you mean ewc?"),
+        (["scenario=Split_MNIST"], "Did you mean split_mnist?"),
+        (["metrics=[accuracy,nope]"], "no metrics named 'nope'"),
+        (["train.epoch=1"], "There is no key train.epoch."),
+        (["strategy.ewc.strength=1"], "Is strategy=ewc chosen?"),
+        (["experiment=buzzega2020_split_mnist", "strategy.der.alpha=2"], "strategy=der is not chosen"),
+        (["train.epochs=-1"], "train.epochs=-1: Input should be greater than 0"),
+        (["train.epochs=1", "train.steps=1"], "not both"),
+        (["seed=one"], "seed='one'"),
+        (["scenario.setting=klass"], "'task', 'domain' or 'class'"),
+        (["wandb.mode=maybe"], "wandb.mode='maybe'"),
+        (["strategy=ewc", "strategy.ewc.strength=-1"], "strength=-1"),
+        (["strategy=ewc", "strategy.ewc.strength=nan"], "finite"),
+        (["strategy=replay", "strategy.replay.memory=lifo"], "memory='lifo'"),
+        (["strategy=replay", "+strategy.replay.size=3"], "size=3"),
+        (["model.hidden=[0]"], "hidden=0"),
+        (["optimizer.lr=fast"], "optimizer"),
+        (["optimizer=sgd", "optimizer.lr=1e9"], "in task 1 at step"),
+        (["strategy=[lora,replay]"], "cannot be combined"),
+        (["strategy=ewc", "scenario=blurry"], "ewc needs task boundaries"),
+        (["strategy=naive,ewc"], "--multirun"),
+        (["strategy=[ewc"], "[ewc"),
+        (["ewc"], "ewc"),
+        (["dataset=npz"], "needs dataset.path"),
+        (["dataset=npz", "dataset.path=absent.npz"], "absent.npz does not exist"),
+        (["dataset=mnist", "download=false", "data_dir=empty"], "dataset=mnist_5k works now"),
+        (["output_dir=/dev/null/runs"], "Check output_dir"),
+        (["trainer.devices=2"], "one device"),
+        (["+trainer.nonsense=2"], "nonsense"),
+        (["model._target_=no.such.Model"], "no.such.Model"),
+        (["--config-dir", "absent"], "does not exist"),
+        (["resume=absent"], "Cannot read"),
+    ],
+)
+def test_bad_input_gets_one_message(cli, arguments, message):
+    status, _, error = cli(*SMALL, *arguments)
+    assert status == 1
+    assert error.startswith("error: ")
+    assert error.count("\n") == 1
+    assert message in error
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["strategy=nope"], ["train.epochs=0"], ["compare", "."]])
+def test_quick_answers_never_import_torch(arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "cl_bench", *arguments], capture_output=True, text=True
+    )
+    assert "cl_bench.cli" in done.stderr
+    assert " torch\n" not in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_list_describes_every_choice(cli):
+    status, out, _ = cli("list")
+    lines = {line.split()[0]: " ".join(line.split()) for line in out.splitlines() if line.startswith("  ")}
+    assert status == 0
+    assert lines.keys() == {path.stem for path in ROOT.glob("conf/*/*.yaml")}
+    assert lines["ewc"].startswith("ewc task, domain, class; needs boundaries Elastic weight")
+    assert lines["blurry"].startswith("blurry class, domain A class split")
+    assert "cannot be imported" not in out
+
+
+def test_a_terminal_gets_a_progress_bar():
+    leader, follower = pty.openpty()
+    os.set_blocking(leader, False)
+    words = [sys.executable, "-m", "cl_bench", *SMALL, "scenario.tasks=1", "metrics=[accuracy]"]
+    subprocess.run(
+        words,
+        stdout=subprocess.DEVNULL,
+        stderr=follower,
+        check=True,
+        env={**os.environ, "TQDM_NCOLS": "80", "TQDM_NROWS": "24"},
+    )
+    assert "step/s" in os.read(leader, 10000).decode()

@@ -1,0 +1,178 @@
+import gzip
+import hashlib
+import multiprocessing
+import socket
+import struct
+import threading
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision import datasets
+
+from cl_bench.data import cifar10, from_arrays, location, mnist, mnist_5k, npz
+from cl_bench.data.stratify import stratified_mask
+from cl_bench.errors import DataError
+
+
+def test_mnist_5k_has_a_fixed_stratified_split(digits):
+    assert np.bincount(digits.train.y).tolist() == [400] * 10
+    assert np.bincount(digits.test.y).tolist() == [100] * 10
+    assert (digits.train.x.dtype, digits.input_shape) == (torch.uint8, (1, 28, 28))
+    assert mnist_5k().fingerprint == digits.fingerprint
+    assert len(torch.cat([digits.train.x, digits.test.x]).unique(dim=0)) == 5000
+
+
+def test_full_mnist(real_data):
+    full = mnist(real_data("MNIST").parent, download=False)
+    assert (len(full.train), len(full.test), int((full.test.y == 0).sum())) == (60000, 10000, 980)
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=8), st.integers(0, 400))
+def test_stratified_subsets_keep_each_share_to_within_one_row(sizes, count):
+    labels = np.repeat(range(len(sizes)), sizes)
+    chosen = np.bincount(labels[stratified_mask(labels, count, np.random.default_rng(0))], minlength=len(sizes))
+    assert chosen.sum() == min(count, len(labels))
+    assert np.abs(chosen - np.array(sizes) * chosen.sum() / len(labels)).max() < 1
+
+
+def write_idx(folder, digits):
+    folder.mkdir(parents=True)
+    for prefix, split in [("train", digits.train), ("t10k", digits.test)]:
+        images = struct.pack(">4i", 2051, len(split), 28, 28) + split.x.numpy().tobytes()
+        labels = struct.pack(">2i", 2049, len(split)) + split.y.astype(np.uint8).tobytes()
+        (folder / f"{prefix}-images-idx3-ubyte").write_bytes(images)
+        (folder / f"{prefix}-labels-idx1-ubyte").write_bytes(labels)
+
+
+@pytest.fixture
+def mirror(tmp_path, digits, monkeypatch):
+    """A server on loopback, in place of MNIST's mirrors."""
+    served, resources = tmp_path / "served", []
+    write_idx(served, digits)
+    for path in sorted(served.iterdir()):
+        packed = gzip.compress(path.read_bytes(), 1)
+        Path(f"{path}.gz").write_bytes(packed)
+        resources.append((f"{path.name}.gz", hashlib.md5(packed).hexdigest()))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
+        monkeypatch.setattr(datasets.MNIST, "resources", resources)
+        yield served
+        server.shutdown()
+
+
+def fingerprint_of_mnist(folder):
+    return mnist(folder).fingerprint
+
+
+def test_jobs_that_start_together_on_a_cold_folder_all_get_whole_data(mirror, digits, tmp_path):
+    with multiprocessing.get_context("fork").Pool(4) as pool:
+        assert pool.map(fingerprint_of_mnist, [tmp_path / "cold"] * 4, chunksize=1) == [digits.fingerprint] * 4
+    assert [path.name for path in (tmp_path / "cold").iterdir()] == ["MNIST"]
+
+
+def test_archives_that_the_user_fetched_are_unpacked(mirror, digits, tmp_path):
+    raw = tmp_path / "data/MNIST/raw"
+    raw.mkdir(parents=True)
+    for archive in mirror.glob("*.gz"):
+        archive.rename(raw / archive.name)
+    assert mnist(tmp_path / "data").fingerprint == digits.fingerprint
+
+
+def test_a_silent_host_gives_advice_within_seconds(tmp_path, monkeypatch):
+    monkeypatch.setattr(location, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{silent.getsockname()[1]}/"])
+        started = time.monotonic()
+        with pytest.raises(DataError, match=r"could not be downloaded.*MNIST/raw.*dataset=mnist_5k works now"):
+            mnist(tmp_path)
+    assert time.monotonic() - started < 5
+    assert socket.getdefaulttimeout() is None
+
+
+def test_without_download_the_message_says_where_the_files_go(tmp_path):
+    with pytest.raises(DataError, match=r"download=false.*data_batch_1.*cifar-10-batches-py"):
+        cifar10(tmp_path, download=False)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: b"", lambda data: b"<html>" + data])
+@pytest.mark.parametrize("name", ["train-images-idx3-ubyte", "t10k-labels-idx1-ubyte"])
+def test_damaged_mnist_is_named(tmp_path, digits, name, damage):
+    write_idx(tmp_path / "MNIST/raw", digits)
+    path = tmp_path / "MNIST/raw" / name
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(DataError, match="MNIST/raw are damaged"):
+        mnist(tmp_path, download=False)
+
+
+IMAGES = np.random.default_rng(0).integers(256, size=(20, 3, 6, 5), dtype=np.uint8)
+LABELS = np.arange(20) % 2
+CLEAN = {"x_train": IMAGES[:14], "y_train": LABELS[:14], "x_test": IMAGES[14:], "y_test": LABELS[14:]}
+
+
+def changed(prefix, change):
+    return {key: change(value) if key.startswith(prefix) else value for key, value in CLEAN.items()}
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        changed("x", lambda x: x.transpose(0, 2, 3, 1)),
+        changed("x", lambda x: x.astype(np.float64)),
+        changed("x", lambda x: x.astype(">i4")),
+        changed("x", np.asfortranarray),
+        changed("y", lambda y: y[:, None]),
+        changed("y", lambda y: y.astype(np.float32)),
+        changed("y", lambda y: y.astype(bool)),
+        changed("y", lambda y: np.eye(2)[y]),
+        {key.replace("x_", "X_"): value for key, value in CLEAN.items()},
+        dict(zip(["train_images", "train_labels", "test_images", "test_labels"], CLEAN.values(), strict=True)),
+    ],
+)
+def test_npz_layouts_give_the_same_data(arrays):
+    np.savez_compressed("data.npz", **arrays)
+    assert npz("data.npz").fingerprint == from_arrays(CLEAN).fingerprint
+
+
+def test_npz_keeps_the_users_class_and_group_names():
+    np.savez("data.npz", x=IMAGES / 255, y=np.array([b"dog", b"cat"] * 10), group=np.repeat([7, 3], 10))
+    dataset = npz("data.npz")
+    assert (dataset.classes, dataset.groups, len(dataset.test)) == (["cat", "dog"], [3, 7], 4)
+    assert dataset.train.x.dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"arr_0": IMAGES}, "found arr_0"),
+        ({**CLEAN, "y_train": LABELS[:3]}, "x_train has 14 rows but y_train has 3"),
+        ({**CLEAN, "y_train": np.array([{}] * 14)}, "y_train cannot be read.*not Python objects"),
+        ({**CLEAN, "x_test": np.full((6, 3, 6, 5), np.nan)}, "x_test has a NaN.* row 0"),
+        ({**CLEAN, "x_test": IMAGES[14:] / 255}, "Scale both alike"),
+        ({**CLEAN, "x_test": IMAGES[14:, :, :4]}, "shape"),
+        ({**CLEAN, "y_test": LABELS[14:] + 0.5}, "y_test must hold whole numbers.*row 0 is 0.5"),
+        ({**CLEAN, "y_test": LABELS[14:] + 1}, "class 2 has test samples but no training"),
+        ({**CLEAN, "group_train": LABELS[:14]}, "given for both splits"),
+        ({**CLEAN, "train_labels": LABELS[:14]}, "could each be"),
+    ],
+)
+def test_bad_npz_names_the_file_and_the_cause(arrays, message):
+    np.savez("data.npz", **arrays)
+    with pytest.raises(DataError, match=f"data.npz: .*{message}"):
+        npz("data.npz")
+
+
+def test_truncated_npz():
+    np.savez("data.npz", **CLEAN)
+    Path("data.npz").write_bytes(Path("data.npz").read_bytes()[:500])
+    with pytest.raises(DataError, match="damaged or is not an"):
+        npz("data.npz")

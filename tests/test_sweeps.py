@@ -1,0 +1,127 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import ROOT, SMALL, command, read_offline_run, records
+
+PLUGIN = ["--config-dir", ROOT / "examples/my_method", "strategy=feature_anchor"]
+
+
+def matrices(folder):
+    return {(record["strategy"], record["seed"]): record["accuracy_matrix"] for record in records(folder)}
+
+
+def plain_matrices(cli, *arguments):
+    for seed in (0, 1):
+        assert cli(*arguments, *SMALL, f"seed={seed}", "threads=1", "output_dir=plain")[0] == 0
+    return matrices("plain")
+
+
+@pytest.fixture
+def faulty_plugin():
+    Path("plugin/strategy").mkdir(parents=True)
+    Path("plugin/strategy/faulty.yaml").write_text(
+        "# @package strategy.faulty\n_target_: faulty.Faulty\nseed: ${seed}\n"
+    )
+    Path("plugin/faulty.py").write_text(
+        "import os\n"
+        "from cl_bench import Strategy\n"
+        "class Faulty(Strategy):\n"
+        "    def __init__(self, seed): self.seed = seed\n"
+        "    def end_task(self, model, task):\n"
+        "        if self.seed == 1: raise RuntimeError('forced')\n"
+        "        if self.seed == 3: os.kill(os.getpid(), 9)\n"
+    )
+    return ["--config-dir", "plugin", "strategy=faulty"]
+
+
+def test_a_sweep_equals_plain_runs_prints_the_comparison_and_resumes(cli):
+    sweep = ["-m", "strategy=naive,replay", "seed=range(2)", *SMALL, "threads=1", "resume=true"]
+    done = command(*sweep)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "[4/4]" in done.stdout
+    assert "p (Holm)" in done.stdout
+    assert plain_matrices(cli, "strategy=replay").items() <= matrices("outputs").items()
+    before = records()
+    assert command(*sweep).stdout.splitlines()[4:] == done.stdout.splitlines()[4:]
+    assert records() == before
+
+
+def test_failed_jobs_are_recorded_and_the_others_finish(faulty_plugin):
+    done = command("-m", *faulty_plugin, "seed=range(5)", *SMALL, "wandb.mode=offline")
+    assert done.returncode == 1
+    assert "2 of 5 jobs failed" in done.stderr
+    assert "RuntimeError: forced" in done.stdout
+    assert "worker was killed" in done.stdout
+    ended = {record["seed"]: record["status"] for record in records() if record["status"] != "running"}
+    assert ended == {0: "finished", 1: "failed", 2: "finished", 3: "failed", 4: "finished"}
+    logged = [read_offline_run(next(Path("outputs").glob(f"*-seed{seed}-*"))) for seed in range(3)]
+    assert [run["exit_code"] for run in logged] == [0, 1, 0]
+    assert len({run["run"]["run_id"] for run in logged}) == 3
+    assert (
+        max(record["environment"].get("threads", 1) for record in records()) * min(5, os.cpu_count()) <= os.cpu_count()
+    )
+
+
+def test_a_bad_value_stops_a_sweep_before_it_starts():
+    done = command("-m", "train.epochs=1,0", *SMALL)
+    assert (done.returncode, records()) == (1, [])
+    assert "train.epochs=0" in done.stderr
+
+
+def test_sigterm_stops_the_workers_and_leaves_their_runs_resumable():
+    words = [sys.executable, "-m", "cl_bench", "-m", "seed=range(4)", "train.epochs=10000", "workers=2", *SMALL]
+    with subprocess.Popen([*words, "train.checkpoint_seconds=0.2"], stderr=subprocess.PIPE, text=True) as sweep:
+        while len(list(Path("outputs").glob("*/checkpoint-within-task.pt"))) < 2 and sweep.poll() is None:
+            time.sleep(0.05)
+        sweep.send_signal(signal.SIGTERM)
+        assert "Traceback" not in sweep.communicate(timeout=60)[1]
+    assert sweep.returncode == 143
+    assert [record["error"] for record in records()] == ["Stopped by SIGTERM."] * 2
+
+
+def test_submitit(cli):
+    pytest.importorskip("submitit")
+    done = command("-m", *PLUGIN, "seed=0,1", *SMALL, "threads=1", "hydra/launcher=submitit_local")
+    assert done.returncode == 0, done.stderr
+    assert "feature_anchor" in done.stdout
+    assert matrices("outputs") == plain_matrices(cli, *PLUGIN)
+
+
+def test_the_slurm_config_composes(cli):
+    pytest.importorskip("submitit")
+    assert "SlurmLauncher" in cli("hydra/launcher=slurm", "--cfg", "hydra", "--package", "hydra.launcher")[1]
+
+
+def test_a_two_node_ray_cluster(cli):
+    pytest.importorskip("ray")
+    # Ray looks for cloud services by itself, so it runs in a network that has only loopback.
+    isolated = ["unshare", "--net", "--map-root-user"]
+    if sys.platform != "linux" or subprocess.run([*isolated, "true"]).returncode:
+        pytest.skip("needs a network namespace")
+    sweep = ["-m", *PLUGIN, "seed=0,1", *SMALL, "hydra/launcher=ray_cluster"]
+    script = Path(__file__).with_name("on_ray_cluster.py")
+    done = subprocess.run([*isolated, sys.executable, script, *sweep], capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    assert "nodes: 2" in done.stdout
+    assert matrices("outputs") == plain_matrices(cli, *PLUGIN)
+
+
+def test_optuna_tunes_on_validation_data_only(cli):
+    pytest.importorskip("optuna")
+    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=6", "hydra.sweeper.sampler.seed=0", *SMALL]
+    search += ["optimizer=sgd", "optimizer.lr=choice(1e-6,0.1,1e9)"]
+    status, _, error = cli(*search)
+    assert (status, records()) == (1, [])
+    assert "must not see the test set" in error
+    _, out, error = cli(*search, "scenario.validation=0.2")
+    assert {record["config"]["optimizer"]["lr"] for record in records()} == {1e-6, 0.1, 1e9}
+    assert {record["evaluated_on"] for record in records()} == {"validation"}
+    [results] = Path("outputs").rglob("optimization_results.yaml")
+    assert yaml.safe_load(results.read_text())["best_params"] == {"optimizer.lr": 0.1}
+    assert "optimizer.lr: 0.1" in out

@@ -1,0 +1,220 @@
+import random
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import pytest
+import torch
+from helpers import SGD, Spy, batchnorm_net, numbered, quick_run, records, row_numbers, weights
+from pytorch_lightning import Callback, seed_everything
+from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.plugins.precision import MixedPrecision
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from cl_bench import Strategy
+from cl_bench.errors import ConfigError, DivergedError
+from cl_bench.models import CNN, MLP, ResNet18
+from cl_bench.scenarios import Blurry, ClassSplit
+from cl_bench.strategies import DERPP, EWC, SI, ICaRL, LoRA, Naive, Replay
+
+
+def steps_of(result):
+    return [task["steps"] for task in result.record["tasks"]]
+
+
+@pytest.mark.parametrize(("budget", "steps"), [({"epochs": 2}, 20), ({"steps": 7}, 7), ({"steps": 25}, 25)])
+def test_every_task_gets_its_budget(budget, steps):
+    result = quick_run(
+        ClassSplit(numbered([100] * 3), 3), Spy(lambda _, step: step.task.index), train={"batch_size": 10, **budget}
+    )
+    assert steps_of(result) == np.bincount(result.strategies["spy"].steps).tolist() == [steps] * 3
+
+
+def test_each_epoch_is_a_new_order_of_all_samples_but_a_stream_stays_in_order():
+    def order(scenario, epochs):
+        result = quick_run(
+            scenario, Spy(lambda _, step: row_numbers(step.x)), train={"batch_size": 8, "epochs": epochs}
+        )
+        return [row for rows in result.strategies["spy"].steps for row in rows]
+
+    rows = order(ClassSplit(numbered([25, 25]), 1), 2)
+    assert sorted(rows[:50]) == sorted(rows[50:]) == list(range(50))
+    assert rows[:50] != rows[50:]
+    stream = Blurry(numbered([25, 25]), tasks=2)
+    assert order(stream, 1) == [row for task in stream.build().train for row in row_numbers(task.load().x)]
+
+
+def test_the_loop_equals_plain_pytorch_bit_for_bit(digits):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(784, 20), nn.ReLU(), nn.Linear(20, 10))
+    result = quick_run(
+        ClassSplit(digits, setting="class"), Spy(lambda _, step: step.batch), network, optimizer=torch.optim.Adam
+    )
+    optimizer = torch.optim.Adam(network.parameters())
+    for batch in result.strategies["spy"].steps:
+        optimizer.zero_grad()
+        cross_entropy(network(batch.x / 255), batch.y).backward()
+        optimizer.step()
+    assert torch.equal(weights(result), torch.cat([weight.flatten() for weight in network.parameters()]))
+    accuracy = (network(digits.test.x / 255).argmax(1).numpy() == digits.test.y).mean()
+    assert result.metrics["average_accuracy"] == pytest.approx(accuracy)
+
+
+def test_every_step_is_in_train_mode_and_nothing_else_touches_batchnorm(digits):
+    spy = Spy(lambda model, _: all(module.training for module in model.modules()))
+    result = quick_run(ClassSplit(digits), [EWC(), spy], batchnorm_net, train={"eval_every": 2})
+    assert all(result.strategies["spy"].steps)
+    assert result.model.backbone[0][1].num_batches_tracked == sum(steps_of(result))
+
+
+def test_one_seed_gives_one_result(digits):
+    def final(seed=0, **options):
+        scenario = ClassSplit(digits, shuffle_classes=True, augment=True)
+        return weights(quick_run(scenario, Replay(), MLP([32], dropout=0.2), seed=seed, **options))
+
+    alone = final()
+    assert not torch.equal(alone, final(seed=1))
+    assert torch.equal(alone, final(train={"eval_every": 2, "eval_batch_size": 33}))
+    assert torch.equal(alone, final(trainer={"callbacks": [Callback()]}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PL_GLOBAL_SEED", "5")
+        patch.setenv("PL_SEED_WORKERS", "0")
+        seed_everything(5, verbose=False)
+        assert torch.equal(alone, final())
+
+
+def test_a_run_leaves_the_callers_objects_and_random_state_alone(digits):
+    model, strategy = nn.Sequential(nn.Flatten(), nn.Linear(784, 10)), EWC()
+    before = model[1].weight.clone(), torch.get_rng_state(), random.getstate()
+    quick_run(ClassSplit(digits), strategy, model)
+    assert torch.equal(model[1].weight, before[0])
+    assert torch.equal(torch.get_rng_state(), before[1])
+    assert (random.getstate(), strategy.importance) == (before[2], {})
+
+
+def test_strategies_that_share_a_seed_share_class_order_and_initial_weights(digits):
+    first, second = (
+        quick_run(ClassSplit(digits, shuffle_classes=True), method(), seed=3).record for method in (Naive, LoRA)
+    )
+    assert first["tasks"] == second["tasks"]
+    assert first["untrained_accuracy"] == second["untrained_accuracy"]
+    assert first["accuracy_matrix"][0][0] == second["accuracy_matrix"][0][0]
+
+
+@pytest.mark.parametrize(("keep", "adam_steps"), [(True, 14), (False, 7)])
+def test_new_heads_train_and_optimiser_state_carries_on_as_configured(digits, keep, adam_steps):
+    spy = Spy(at_end=lambda model, _: [head.weight.clone() for head in model.head.layers])
+    result = quick_run(ClassSplit(digits, [2, 2]), spy, train={"keep_optimizer": keep}, optimizer=torch.optim.AdamW)
+    first, second = result.strategies["spy"].ends
+    assert torch.equal(first[0], second[0])
+    assert not torch.equal(first[1], second[1])
+    assert result.learner.optimizer_state["backbone.0.layers.0.weight"]["step"] == adam_steps
+
+
+def test_unseen_outputs_can_stay_out_of_the_loss(digits):
+    for outputs, touched in [("all", 10), ("seen", 2)]:
+        spy = Spy(lambda model, _: int(model.head.layer.bias.grad.count_nonzero()))
+        assert (
+            quick_run(ClassSplit(digits, setting="class"), spy, train={"outputs": outputs}).strategies["spy"].steps[0]
+            == touched
+        )
+
+
+def test_callbacks_and_schedules_start_afresh_with_each_task(digits):
+    class Rates(Callback):
+        seen: ClassVar = []
+
+        def on_train_batch_end(self, trainer, *_):
+            self.seen.append((trainer.global_step, trainer.optimizers[0].param_groups[0]["lr"]))
+
+    impatient = EarlyStopping("train_loss", min_delta=100, patience=2)
+    assert steps_of(
+        quick_run(ClassSplit(digits, [2, 2]), Naive(), train={"epochs": 9}, trainer={"callbacks": [impatient]})
+    ) == [21, 21]
+    quick_run(
+        ClassSplit(digits, [2, 2]),
+        Naive(),
+        optimizer=SGD,
+        train={"steps": 2, "schedule": "cosine"},
+        trainer={"callbacks": [Rates()]},
+    )
+    assert Rates.seen == [(1, 0.1), (2, 0.05)] * 2
+
+
+def test_gradients_are_clipped(digits):
+    spy = Spy(lambda model, _: nn.utils.get_total_norm([w.grad for w in model.parameters() if w.grad is not None]))
+    assert max(quick_run(ClassSplit(digits), spy, trainer={"gradient_clip_val": 0.01}).strategies["spy"].steps) < 0.0101
+
+
+@pytest.mark.parametrize("method", [EWC, SI, DERPP, ICaRL, LoRA])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision(digits, method, dtype):
+    scaled = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=2.0**18))
+    trainer = {"precision": "bf16-mixed"} if dtype == torch.bfloat16 else {"plugins": [scaled]}
+    spy = Spy(lambda _, step: (step.logits.dtype, torch.is_autocast_enabled("cpu")))
+    scenario = ClassSplit(digits, [2, 2], setting="domain")
+    result = quick_run(scenario, [method(), spy], trainer={"accelerator": "cpu", **trainer}, train={"batch_size": 32})
+    assert set(result.strategies["spy"].steps) == {(dtype, False)}
+    assert result.record["accuracy_matrix"][0][0] > 0.95
+    assert weights(result).isfinite().all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
+@pytest.mark.parametrize("strategy", [[Replay(), EWC(10)], [LoRA()], [ICaRL()]])
+def test_cuda(digits, strategy, precision):
+    spy = Spy(lambda _, step: step.task.train.source.device.type)
+    result = quick_run(
+        ClassSplit(digits, augment=True), [*strategy, spy], CNN(), trainer={"precision": precision}, train={"epochs": 3}
+    )
+    assert set(result.strategies["spy"].steps) == {"cuda"}
+    assert result.metrics["average_accuracy"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("model", "parameters"), [(MLP(), 1_393_610), (CNN(), 545_098), (ResNet18(20), 1_094_750), (ResNet18(), 11_173_962)]
+)
+def test_the_models_have_their_known_sizes_on_cifar(model, parameters):
+    from cl_bench.data import from_arrays
+
+    images = from_arrays({"x": np.zeros((50, 32, 32, 3), np.uint8), "y": np.arange(50) % 10})
+    assert (
+        quick_run(ClassSplit(images, 1), Naive(), model, train={"steps": 1, "batch_size": 2}).metrics["parameters"]
+        == parameters
+    )
+
+
+def test_a_nan_loss_fails_the_run_and_names_the_place(digits):
+    class Poison(Strategy):
+        def loss(self, model, step):
+            return {"poison": torch.tensor(float("nan") if (step.task.index, step.index) == (1, 4) else 0)}
+
+    with pytest.raises(DivergedError, match="nan in task 2 at step 5"):
+        quick_run(ClassSplit(digits), Poison())
+    [record] = records()
+    assert (record["status"], len(record["accuracy_matrix"][0])) == ("failed", 1)
+
+
+def test_weights_that_turn_nan_in_the_last_step_fail_the_run(digits):
+    with pytest.raises(DivergedError, match="predictions are NaN"):
+        quick_run(ClassSplit(digits, 1), Spy(at_end=lambda model, _: next(model.parameters()).data.fill_(torch.nan)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"trainer": {"devices": 2}}, "one device"),
+        ({"trainer": {"max_epochs": 2}}, "train.epochs"),
+        ({"trainer": {"precision": "64"}}, "is not one of"),
+        ({"trainer": {"accelerator": "abacus"}}, "abacus"),
+        ({"train": {"epochs": 1, "steps": 1}}, "not both"),
+        ({"train": {"epoch": 1}}, "train.epoch=1"),
+        ({"optimizer": partial(torch.optim.SGD, lr=-1)}, "learning rate"),
+        ({"model": nn.Linear(3, 3)}, r"inputs, of shape \(1, 28, 28\)"),
+        ({"seed": -1}, "seed=-1"),
+    ],
+)
+def test_bad_options_are_refused_before_a_folder_is_made(digits, options, message):
+    with pytest.raises(ConfigError, match=message):
+        quick_run(ClassSplit(digits), Naive(), **options)
+    assert records() == []
