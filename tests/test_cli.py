@@ -141,7 +141,7 @@ def test_names_stay_text_in_figures_and_paths(cli):
         (["strategy=replay", "+strategy.replay.size=3"], "size=3"),
         (["model.hidden=[0]"], "hidden=0"),
         (["optimizer.lr=fast"], "optimizer"),
-        (["optimizer=sgd", "optimizer.lr=1e9"], "in task 1 at step"),
+        (["optimizer=sgd", "optimizer.lr=1e30"], "in task 1 at step"),
         (["strategy=[lora,replay]"], "cannot be combined"),
         (["strategy=ewc", "scenario=blurry"], "ewc needs task boundaries"),
         (["strategy=naive,ewc"], "--multirun"),

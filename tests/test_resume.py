@@ -149,7 +149,7 @@ def test_signals_exit_non_zero_and_save_the_place(number, status):
             time.sleep(0.05)
         process.send_signal(number)
         error = process.communicate(timeout=60)[1]
-    assert (process.returncode, error.count("\n"), records()[0]["status"]) == (status, 1, "failed")
+    assert (process.returncode, error.count("\n"), records()[0]["status"]) == (status, 1, "failed"), error
     assert "resume=true" in error
     [saved] = [torch.load(path, weights_only=True) for path in Path("outputs").glob("*/checkpoint*")]
     assert saved["format"] == 1

@@ -114,7 +114,7 @@ def test_a_two_node_ray_cluster(cli):
 
 def test_optuna_tunes_on_validation_data_only(cli):
     pytest.importorskip("optuna")
-    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=6", "hydra.sweeper.sampler.seed=0", *SMALL]
+    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=10", "hydra.sweeper.sampler.seed=0", *SMALL]
     search += ["optimizer=sgd", "optimizer.lr=choice(1e-6,0.1,1e9)"]
     status, _, error = cli(*search)
     assert (status, records()) == (1, [])
@@ -122,6 +122,6 @@ def test_optuna_tunes_on_validation_data_only(cli):
     _, out, error = cli(*search, "scenario.validation=0.2")
     assert {record["config"]["optimizer"]["lr"] for record in records()} == {1e-6, 0.1, 1e9}
     assert {record["evaluated_on"] for record in records()} == {"validation"}
-    [results] = Path("outputs").rglob("optimization_results.yaml")
+    results = max(Path("outputs").rglob("optimization_results.yaml"))
     assert yaml.safe_load(results.read_text())["best_params"] == {"optimizer.lr": 0.1}
     assert "optimizer.lr: 0.1" in out

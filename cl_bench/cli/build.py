@@ -10,7 +10,7 @@ from hydra.utils import instantiate
 
 from cl_bench.cli.heavy_imports import import_training
 from cl_bench.cli.job import Job
-from cl_bench.errors import ConfigError, UserError
+from cl_bench.errors import ConfigError
 
 
 def run_job(job: Job) -> Any:
@@ -49,26 +49,20 @@ def factory(node: dict[str, Any], key: str) -> Callable[..., Any]:
     """Calls the node's `_target_`, and reports a refusal under the node's key."""
     if "_target_" not in node:
         raise ConfigError(f"{key} has no _target_, so there is nothing to build.")
+    # The node is resolved already. Its text goes round Hydra, which would take a `${` in a path for an
+    # interpolation.
+    text = {name: value for name, value in node.items() if isinstance(value, str) and not name.startswith("_")}
 
     @functools.cache
     def target() -> Callable[..., Any]:
-        return instantiate(_literal(node), _partial_=True, _convert_="all")
+        rest = {name: value for name, value in node.items() if name not in text}
+        return instantiate(rest, _partial_=True, _convert_="all")
 
     def build(*args: Any) -> Any:
         try:
-            return target()(*args)
+            return target()(*args, **text)
         except (InstantiationException, ImportError, TypeError, ValueError) as error:
             cause = error.__cause__ if isinstance(error, InstantiationException) and error.__cause__ else error
-            reason = str(cause) if isinstance(cause, UserError) else " ".join(str(cause).split())
-            raise ConfigError(f"{key}: {reason}") from error
+            raise ConfigError(f"{key}: {' '.join(str(cause).split())}") from error
 
     return build
-
-
-def _literal(node: Any) -> Any:
-    """The node is resolved already: a `${` left in it is the user's text, such as part of a path."""
-    if isinstance(node, dict):
-        return {key: _literal(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return [_literal(value) for value in node]
-    return node.replace("${", "\\${") if isinstance(node, str) else node

@@ -26,6 +26,9 @@ class Choice:
         return next((comment for comment in comments if comment and not comment.startswith("@package")), "")
 
 
+Catalog = dict[str, dict[str, Choice]]
+
+
 def installed_folders() -> dict[str, Path]:
     """The config folder of each installed plugin: the package that its entry point names."""
     folders = {}
@@ -40,9 +43,9 @@ def installed_folders() -> dict[str, Path]:
     return folders
 
 
-def read_catalog(plugin_folders: dict[str, Path]) -> dict[str, dict[str, Choice]]:
+def read_catalog(plugin_folders: dict[str, Path]) -> Catalog:
     """By group and name. Hydra would silently pick one of two files with one name, so that is an error."""
-    catalog: dict[str, dict[str, Choice]] = {group: {} for group in GROUPS}
+    catalog: Catalog = {group: {} for group in GROUPS}
     for provider, folder in {"cl_bench": CONFIG_FOLDER, **plugin_folders}.items():
         if not folder.is_dir():
             raise ConfigError(f"The config folder {folder} does not exist.")

@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import hydra
@@ -13,9 +12,9 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from cl_bench.cli.catalog import CONFIG_FOLDER
+from cl_bench.cli.catalog import CONFIG_FOLDER, Catalog
 from cl_bench.cli.resolvers import register_resolvers
-from cl_bench.cli.sweep import JobFailedError, finish_sweep, hydra_task
+from cl_bench.cli.sweep import carry_out, hydra_task, plan
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.extras import missing_extra
 
@@ -28,8 +27,9 @@ def _quoted(text: str) -> str:
     return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
 
 
-def launch(flags: list[str], arguments: list[str], plugin_folders: dict[str, Path]) -> None:
+def launch(flags: list[str], arguments: list[str], plugin_folders: dict[str, Path], catalog: Catalog) -> None:
     register_resolvers()
+    plan.reset()
     # Hydra then raises its errors, where it would print them and exit.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     own = [f"++hydra.job.env_set.{name}={_quoted(os.environ[name])}" for name in _PASSED_ON if name in os.environ]
@@ -39,26 +39,25 @@ def launch(flags: list[str], arguments: list[str], plugin_folders: dict[str, Pat
     at = next((i for i, word in enumerate(arguments) if "=" in word and not word.startswith("-")), 0)
     sys.argv[1:] = [*flags, *arguments[:at], *own, *arguments[at:]]
     try:
-        with suppress(JobFailedError):
-            hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(hydra_task)()
+        hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(hydra_task)()
     except MissingConfigException as error:
-        raise _unknown_name(error) from None
+        raise _unknown_name(error, catalog) from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise _bad_override(error) from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise DataError(f"Cannot use {error.filename}: {error.strerror}.") from error
-    finish_sweep()
+    carry_out()
 
 
-def _unknown_name(error: MissingConfigException) -> ConfigError:
+def _unknown_name(error: MissingConfigException, catalog: Catalog) -> ConfigError:
     group, _, name = (error.missing_cfg_file or "").rpartition("/")
     if group.startswith("hydra/") and name in _EXTRAS:
         return missing_extra(_EXTRAS[name])
-    if not error.options:
-        return ConfigError(str(error).split("\n\nConfig search path")[0])
-    close = difflib.get_close_matches(name.lower(), error.options, n=1)
+    if not (options := sorted(catalog.get(group, ())) or error.options):
+        return ConfigError(str(error).split("\nConfig search path")[0].strip())
+    close = difflib.get_close_matches(name.lower(), options, n=1)
     hint = f" Did you mean {close[0]}?" if close else ""
-    return ConfigError(f"There is no {group} named '{name}'.{hint} Choose from: {', '.join(error.options)}.")
+    return ConfigError(f"There is no {group} named '{name}'.{hint} Choose from: {', '.join(options)}.")
 
 
 def _bad_override(error: Exception) -> ConfigError:

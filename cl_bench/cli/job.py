@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
@@ -52,10 +52,15 @@ class Job:
         sys.path.extend(folder for folder in [*self.config_dirs, self.working_dir] if folder not in sys.path)
 
 
+def typed_overrides(hydra: Any) -> list[str]:
+    """As the user typed them, with any interpolation left as it is."""
+    return cast(list[str], OmegaConf.to_container(hydra.overrides.task, resolve=False))
+
+
 def compose_job(cfg: DictConfig) -> Job:
     register_resolvers()
     hydra = HydraConfig.get()
-    choices, overrides = hydra.runtime.choices, list(hydra.overrides.task)
+    choices, overrides = hydra.runtime.choices, typed_overrides(hydra)
     try:
         config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:

@@ -9,12 +9,12 @@ from hydra.utils import get_class
 from omegaconf import OmegaConf
 from tabulate import tabulate
 
-from cl_bench.cli.catalog import Choice
+from cl_bench.cli.catalog import Catalog, Choice
 from cl_bench.cli.heavy_imports import import_training
 from cl_bench.options import Setting
 
 
-def print_list(catalog: dict[str, dict[str, Choice]], import_folders: list[Path]) -> None:
+def print_list(catalog: Catalog, import_folders: list[Path]) -> None:
     sys.path.extend(map(str, [*import_folders, Path.cwd()]))
     import_training()
     for group, choices in catalog.items():

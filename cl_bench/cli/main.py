@@ -58,7 +58,12 @@ def dispatch(arguments: list[str]) -> None:
     else:
         from cl_bench.cli.hydra_app import launch
 
-        launch([*["--multirun"] * flags.multirun, *(f"--config-dir={folder}" for folder in given)], rest, installed)
+        launch(
+            [*["--multirun"] * flags.multirun, *(f"--config-dir={folder}" for folder in given)],
+            rest,
+            installed,
+            catalog,
+        )
 
 
 def main() -> None:

@@ -22,6 +22,8 @@ class Outcome:
     folder: str | None
     objective: float | None = None
     error: str | None = None
+    refused: bool = False
+    """Whether the job's config was wrong, so that it never started."""
 
 
 def attempt(job: Job) -> Outcome:

@@ -1,7 +1,7 @@
 """What Hydra calls for each job, and what ends a sweep.
 
-Hydra's default launcher runs jobs one after another. Here it only composes them, and they then run side by
-side. Under any other launcher or sweeper a job runs where Hydra put it, and leaves its outcome in a file.
+Hydra's default launcher would run jobs one after another. Here it only composes them, and they then run side
+by side. Under any other launcher or sweeper a job runs where Hydra put it, and leaves its outcome in a file.
 """
 
 import json
@@ -10,7 +10,7 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Container, Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +22,23 @@ from tqdm import tqdm
 
 from cl_bench.cli import workers
 from cl_bench.cli.build import run_job
-from cl_bench.cli.job import Job, compose_job
+from cl_bench.cli.job import Job, compose_job, typed_overrides
 from cl_bench.cli.outcome import Outcome, attempt
 from cl_bench.errors import ConfigError, TerminatedError, UserError
 from cl_bench.files import replacing
 from cl_bench.results.wording import lower_is_better, quantity
 
 
-@dataclass
-class _Sweep:
-    folder: Path
-    queue: list[Job] = field(default_factory=list)
+class _Plan:
+    """What Hydra has handed over in this process. `folder` is set for a sweep."""
+
+    def reset(self) -> None:
+        self.folder: Path | None = None
+        self.jobs: list[Job] = []
+        self.refusals: list[str] = []
 
 
-_current: list[_Sweep] = []
-
-
-class JobFailedError(UserError):
-    """Tells a launcher that the job failed. The cause is in the job's outcome."""
+plan = _Plan()
 
 
 def _tunes(hydra: Any) -> bool:
@@ -52,7 +51,7 @@ def _runs_here(hydra: Any) -> bool:
 
 class SweepStart(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        _current.append(_Sweep(Path(config.hydra.sweep.dir).absolute()))
+        plan.folder = Path(config.hydra.sweep.dir).absolute()
         if _runs_here(config.hydra):
             workers.start_importing()
         # Optuna's own default is to minimise, which would find the least accurate settings.
@@ -63,44 +62,52 @@ class SweepStart(Callback):
 
 
 def hydra_task(cfg: DictConfig) -> float | None:
-    hydra, job = HydraConfig.get(), compose_job(cfg)
-    if hydra.mode != RunMode.MULTIRUN:
-        run_job(job)
-        return None
-    if _runs_here(hydra):
-        _current[-1].queue.append(job)
-        return None
-    if _tunes(hydra) and not job.config["scenario"].get("validation"):
-        raise ConfigError("A sweeper that tunes must not see the test set. Add scenario.validation=0.1.")
-    outcome = attempt(job)
-    folder = Path(job.working_dir, hydra.sweep.dir)
+    """Raises none of the user's errors, to which Hydra would add words of its own."""
+    hydra = HydraConfig.get()
+    only_compose = hydra.mode != RunMode.MULTIRUN or _runs_here(hydra)
+    try:
+        job = compose_job(cfg)
+        if only_compose:
+            plan.jobs.append(job)
+            return None
+        if _tunes(hydra) and not job.config["scenario"].get("validation"):
+            raise ConfigError("A sweeper that tunes must not see the test set. Add scenario.validation=0.1.")
+        outcome = attempt(job)
+        if _tunes(hydra):
+            if outcome.error is None and outcome.objective is None:
+                raise ConfigError(f"objective={cfg.objective} is not among the metrics that the run defined.")
+            print(f"trial {hydra.job.num + 1}: {_verdict(outcome, cfg.objective)}", flush=True)
+    except ConfigError as error:
+        if only_compose:
+            plan.refusals.append(str(error))
+            return None
+        outcome = Outcome(typed_overrides(hydra), None, error=str(error), refused=True)
+    folder = Path(hydra.runtime.cwd, hydra.sweep.dir)
     folder.mkdir(parents=True, exist_ok=True)
     with replacing(folder / f"job-{hydra.job.num}.json") as file:
         file.write(json.dumps(asdict(outcome)).encode())
-    if _tunes(hydra):
-        if outcome.error is None and outcome.objective is None:
-            raise ConfigError(f"objective={job.config['objective']} is not among the metrics that the run defined.")
-        print(f"trial {hydra.job.num + 1}: {_verdict(outcome, job.config['objective'])}", flush=True)
-        # A trial that diverged is the worst there can be, and no reason to end the search.
-        worst = math.inf if lower_is_better(job.config["objective"]) else -math.inf
-        return worst if outcome.objective is None else outcome.objective
-    if outcome.error is not None:
-        raise JobFailedError(outcome.error)
-    return outcome.objective
+    # A trial that diverged is the worst there can be, and no reason to end a search.
+    worst = math.inf if lower_is_better(cfg.objective) else -math.inf
+    return worst if outcome.objective is None else outcome.objective
 
 
-def finish_sweep() -> None:
-    """Run the queued jobs or collect the launcher's, print the comparison, and fail if any job did."""
-    if not _current:
+def carry_out() -> None:
+    """Run what Hydra composed, or collect what its launcher ran. A sweep ends with the comparison."""
+    if plan.refusals:
+        raise ConfigError(plan.refusals[0])
+    if plan.folder is None:
+        for job in plan.jobs:
+            run_job(job)
         return
-    sweep = _current.pop()
-    signal.signal(signal.SIGTERM, _terminate)
-    if sweep.queue:
-        total, objective = len(sweep.queue), sweep.queue[0].config["objective"]
-        outcomes = _follow(workers.run_all(sweep.queue), [job.overrides for job in sweep.queue], objective)
+    if plan.jobs:
+        signal.signal(signal.SIGTERM, _terminate)
+        outcomes = _follow(
+            workers.run_all(plan.jobs), [job.overrides for job in plan.jobs], plan.jobs[0].config["objective"]
+        )
     else:
-        outcomes = [Outcome(**json.loads(path.read_bytes())) for path in sorted(sweep.folder.glob("job-*.json"))]
-        total = len(outcomes)
+        outcomes = [Outcome(**json.loads(path.read_bytes())) for path in sorted(plan.folder.glob("job-*.json"))]
+        if outcomes and all(outcome.refused for outcome in outcomes):
+            raise ConfigError(outcomes[0].error)
         for outcome in outcomes:
             if outcome.error is not None:
                 print(_verdict(outcome, ""), file=sys.stderr)
@@ -108,10 +115,10 @@ def finish_sweep() -> None:
         from cl_bench.cli.compare import print_comparison
 
         print_comparison(finished)
-    if (best := sweep.folder / "optimization_results.yaml").exists():
+    if (best := plan.folder / "optimization_results.yaml").exists():
         print(f"\n{best}:\n{best.read_text()}", end="")
-    if len(finished) < total:
-        raise UserError(f"{total - len(finished)} of {total} jobs failed.")
+    if len(finished) < len(outcomes):
+        raise UserError(f"{len(outcomes) - len(finished)} of {len(outcomes)} jobs failed.")
 
 
 def _terminate(number: int, frame: object) -> None:

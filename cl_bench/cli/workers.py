@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -60,6 +61,10 @@ def _serve(connection: Connection, threads: int, gpu: int | None) -> None:
             connection.send(attempt(job))
     except (TerminatedError, EOFError, BrokenPipeError):
         pass
+    finally:
+        # A worker runs no exit handlers, and W&B's waits for its files to be complete.
+        if (wandb := sys.modules.get("wandb")) is not None:
+            wandb.teardown()
 
 
 def _stop_with_driver() -> None:

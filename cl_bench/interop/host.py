@@ -21,6 +21,10 @@ class SharedHeadModel(nn.Module, BaseModel):
         super().__init__()
         self.classifier = classifier
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plugins copy the model in the middle of a step, when the features are part of a graph."""
+        return {**super().__getstate__(), "features": None}
+
     def get_features(self, x: Tensor) -> Tensor:
         return self.classifier.features(x)
 

@@ -4,11 +4,12 @@ import copy
 import pkgutil
 from typing import Any
 
+import torch
 from torch import nn
 
 from cl_bench.errors import ConfigError
 
-_CLASS, _MODEL = "avalanche class", "model copy"
+_CLASS, _MODEL, _DEVICE, _ZEROS = "avalanche class", "model copy", "torch device", "torch zeros"
 
 
 def flatten(value: Any, model: nn.Module) -> Any:
@@ -20,6 +21,12 @@ def flatten(value: Any, model: nn.Module) -> Any:
             "stage": value.classifier.head.stage,
             "training": value.classifier.training,
         }
+    if kind is torch.Size:
+        return tuple(value)
+    if kind is torch.device:
+        return {_DEVICE: str(value)}
+    if value is torch.zeros:  # How Avalanche's ParamData remembers to fill itself.
+        return {_ZEROS: True}
     if kind.__module__.startswith("avalanche.") and hasattr(value, "__dict__"):
         return {_CLASS: f"{kind.__module__}:{kind.__qualname__}", "fields": flatten(vars(value), model)}
     if isinstance(value, dict):
@@ -32,6 +39,10 @@ def rebuild(value: Any, model: Any) -> Any:
         return type(value)(rebuild(item, model) for item in value)
     if not isinstance(value, dict):
         return value
+    if _DEVICE in value:
+        return next(model.parameters()).device if value[_DEVICE] != "cpu" else torch.device("cpu")
+    if _ZEROS in value:
+        return torch.zeros
     if _MODEL in value:
         twin = copy.deepcopy(model).train(value["training"])
         twin.load_state_dict(value[_MODEL])

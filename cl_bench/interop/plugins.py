@@ -52,7 +52,7 @@ class AvalanchePlugin(Strategy):
         self.host.show(
             experience=self.bridge.experience(task.train.load(), task.index, self.spec),
             clock=SimpleNamespace(train_exp_counter=task.index, train_iterations=self.iterations),
-            # Plugins clear gradients through the optimiser, and never step it.
+            # The optimiser comes with the first step. Until then, a plugin can only clear gradients.
             optimizer=SimpleNamespace(zero_grad=model.zero_grad),
         )
         self._call("before_training", "before_training_exp")
@@ -76,7 +76,7 @@ class AvalanchePlugin(Strategy):
     def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
         self._show_batch(step.batch, step.x)
         task_loss = self.host._criterion(step.logits, step.batch.y)
-        self.host.show(mb_output=step.logits, loss=task_loss.clone())
+        self.host.show(optimizer=step.optimizer, mb_output=step.logits, loss=task_loss.clone())
         self.wrapped.features = step.features
         self._call("after_forward", "before_backward")
         self.wrapped.features = None

@@ -65,7 +65,7 @@ def open_run(mode: str, settings: WandbSettings, folder: Path, **details: Any) -
 
     return wandb.init(
         mode=mode,  # type: ignore[arg-type]
-        dir=folder,
+        dir=folder.resolve(),  # W&B's background service may have another working directory.
         project=settings.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
         entity=settings.entity,
         reinit="create_new",

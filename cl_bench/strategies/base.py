@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from torch import Tensor
+from torch.optim import Optimizer
 
 from cl_bench.models import Classifier
 from cl_bench.options import Configurable
@@ -30,7 +31,7 @@ class Step:
 
     `batch` is `fresh`, the rows from the stream, followed by any rows that strategies appended; `x` is its
     inputs after augmentation. `index` runs from 0 to `total` - 1 in each task, and `first_pass` is true
-    during the first epoch. `log` is None except on
+    during the first epoch. `optimizer` is for reading, as the runner steps it. `log` is None except on
     the steps that are logged, when a strategy may add values to it.
     """
 
@@ -43,6 +44,7 @@ class Step:
     x: Tensor
     features: Tensor
     logits: Tensor
+    optimizer: Optimizer
     log: dict[str, Tensor] | None = None
 
 

@@ -97,7 +97,19 @@ class TaskModule(LightningModule):
         features = model.features(x)
         logits = model.head(features, batch.head)
         first_pass = index < self.blocks.steps_per_epoch
-        step = Step(self.task, index, self.blocks.total_steps, first_pass, fresh, batch, x, features, logits, log)
+        step = Step(
+            self.task,
+            index,
+            self.blocks.total_steps,
+            first_pass,
+            fresh,
+            batch,
+            x,
+            features,
+            logits,
+            self.optimizer,
+            log,
+        )
         terms = learner.strategy.loss(model, step)
         loss = task_loss = _task_loss(step, terms.pop("task", None))
         for term in terms.values():

@@ -5,6 +5,7 @@ defaults:
 ray:
   init:
     address: auto
+    object_store_memory: null # the launcher would set one, which Ray refuses for a running cluster
   remote:
     num_cpus: 1 # Ray gives each job this many threads
     num_gpus: 0
