@@ -10,12 +10,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import kill_test
 import pytest
 import torch
 from filelock import FileLock
 from helpers import ROOT, SMALL, batchnorm_net, quick_run, read_offline_run, records, same_state
 
+import kill_test
 from cl_bench import Strategy, load_run
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.scenarios import ClassSplit

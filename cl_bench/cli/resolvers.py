@@ -9,7 +9,8 @@ from omegaconf import DictConfig, OmegaConf
 from cl_bench.cli.catalog import CONFIG_FOLDER
 
 TUNED_FILE = CONFIG_FOLDER / "tuned.yaml"
-_CLOSEST_TUNED = "split_mnist"
+# Where a scenario has no tuned value, it takes that of its nearest relative, and then Split MNIST's.
+_RELATIVES = {"split_cifar100": "split_cifar10", "permuted_mnist": "rotated_mnist"}
 
 
 @functools.cache
@@ -20,8 +21,10 @@ def _tuned_values() -> dict[str, Any]:
 def _tuned(option: str, default: Any, *, _root_: DictConfig) -> Any:
     """`${tuned:ewc.strength,1e4}`: the value tuned for this scenario and setting."""
     setting = OmegaConf.select(_root_, "scenario.setting")
-    for scenario in (OmegaConf.select(_root_, "scenario.name"), _CLOSEST_TUNED):
-        values = _tuned_values().get(scenario, {}).get(setting, {})
+    name = OmegaConf.select(_root_, "scenario.name")
+    relatives = [(scenario, setting) for scenario in (name, _RELATIVES.get(name, name), "split_mnist")]
+    for scenario, tuned_setting in [*relatives, ("split_mnist", "class")]:
+        values = _tuned_values().get(scenario, {}).get(tuned_setting, {})
         if option in values:
             return values[option]
     return default

@@ -1,0 +1,85 @@
+"""Tunes the strategies' defaults on validation data, and writes them to conf/tuned.yaml.
+
+Each option is searched on its own, with everything else at its default, and the value with the best mean
+validation accuracy wins. Finished runs are skipped, so the script can be stopped and started again.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import yaml
+
+from cl_bench.cli.resolvers import TUNED_FILE
+from cl_bench.results.record import read_record
+
+GRIDS: dict[str, list[float]] = {
+    "ewc.strength": [1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7],
+    "lora.scale": [1.0, 4.0, 16.0],
+    "l2.strength": [0.01, 0.1, 1.0, 10.0],
+    "si.strength": [1.0, 10.0, 100.0, 1e3, 1e4],
+    "mas.strength": [1e-3, 0.01, 0.1, 1.0, 10.0],
+    "lwf.strength": [0.1, 0.3, 1.0, 3.0],
+    "der.alpha": [0.03, 0.1, 0.3, 1.0],
+    "derpp.alpha": [0.03, 0.1, 0.3, 1.0],
+    "gem.margin": [0.0, 0.5, 1.0],
+    "gdumb.passes": [10, 30, 100],
+    "packnet.retrain": [0.25, 0.5, 0.75],
+    "gpm.threshold": [0.9, 0.97, 0.99, 0.997],
+}
+# These fit all tasks at once in effect, so one search on the features that they are meant for serves all.
+CLOSED_FORM_GRIDS = {"ridge.strength": [1e-5, 1e-4, 1e-3, 0.01], "slda.shrinkage": [1e-5, 1e-4, 1e-3, 0.01]}
+# (scenario, setting): options, and the number of seeds.
+PLAN = {
+    ("split_mnist", "task"): (list(GRIDS), 2),
+    ("split_mnist", "domain"): (list(GRIDS), 1),
+    ("split_mnist", "class"): ([*GRIDS, *CLOSED_FORM_GRIDS], 1),
+    ("rotated_mnist", "domain"): (list(GRIDS), 1),
+    ("permuted_mnist", "domain"): (["ewc.strength", "lora.scale"], 1),
+    ("split_cifar10", "task"): (["ewc.strength", "lora.scale"], 1),
+}
+HEADER = "# Written by scripts/tune.py, from validation data. By scenario and setting.\n"
+
+
+def search(scenario: str, setting: str, option: str, seeds: int, extra: list[str], output_dir: Path) -> float:
+    strategy, key = option.split(".")
+    values = GRIDS.get(option) or CLOSED_FORM_GRIDS[option]
+    if option in CLOSED_FORM_GRIDS:
+        extra = ["model=random_conv", "scenario.tasks=1", *extra]
+    folder = output_dir / f"{scenario}-{setting}-{option}"
+    job = [f"scenario={scenario}", f"scenario.setting={setting}", "scenario.validation=0.1", f"strategy={strategy}"]
+    grid = [f"strategy.{option}={','.join(map(str, values))}", f"seed=range(100,{100 + seeds})"]
+    views = ["figures=false", "wandb.mode=disabled", "resume=true", f"output_dir='{folder}'"]
+    # A value that diverges fails its job, and so cannot win.
+    subprocess.run([sys.executable, "-m", "cl_bench", "-m", *job, *grid, *views, *extra], stdout=subprocess.DEVNULL)
+    scores = defaultdict(list)
+    for record in (read_record(path.parent) for path in folder.glob("*/results.json")):
+        if record["status"] == "finished":
+            scores[record["config"]["strategy"][strategy][key]].append(record["metrics"]["average_accuracy"])
+    means = {value: statistics.mean(scores[value]) for value in values if len(scores[value]) == seeds}
+    print(scenario, setting, option, {value: round(100 * mean, 2) for value, mean in means.items()}, flush=True)
+    return max(means, key=means.__getitem__)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenario", choices=sorted({scenario for scenario, _ in PLAN}))
+    parser.add_argument("overrides", nargs="*", help="for every run, such as another dataset")
+    parser.add_argument("--output-dir", type=Path, default=Path("outputs/tuning"))
+    arguments = parser.parse_args()
+    for (scenario, setting), (options, seeds) in PLAN.items():
+        if scenario == arguments.scenario:
+            best = {
+                option: search(scenario, setting, option, seeds, arguments.overrides, arguments.output_dir)
+                for option in options
+            }
+            tuned = yaml.safe_load(TUNED_FILE.read_bytes())
+            tuned.setdefault(scenario, {})[setting] = best
+            TUNED_FILE.write_text(HEADER + yaml.safe_dump(tuned), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
