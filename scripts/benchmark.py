@@ -18,7 +18,7 @@ from typing import Any
 from tabulate import tabulate
 
 from cl_bench.results.record import read_record
-from timing.workloads import CORE, LARGE, METHODS, WORKLOADS
+from timing.workloads import CORE, LARGE, METHODS, RAW, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 NO_VIEWS = ["figures=false", "wandb.mode=disabled"]
@@ -136,7 +136,7 @@ def passes() -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    groups = {"core": list(CORE), "methods": list(METHODS), "large": list(LARGE)}
+    groups = {"core": list(CORE), "methods": list(METHODS), "large": list(LARGE), "raw": list(RAW)}
     parser = argparse.ArgumentParser(description=__doc__)
     known = ", ".join([*groups, "overheads", "passes", *WORKLOADS])
     parser.add_argument("parts", nargs="*", default=["core"], help=f"any of {known} (default: core)")

@@ -15,6 +15,7 @@ from torch.nn.functional import cross_entropy
 from cl_bench import Strategy
 from cl_bench.errors import ConfigError, DivergedError
 from cl_bench.models import CNN, MLP, ResNet18
+from cl_bench.models.dense import Dense
 from cl_bench.scenarios import Blurry, ClassSplit
 from cl_bench.strategies import DERPP, EWC, SI, ICaRL, LoRA, Naive, Replay
 
@@ -218,3 +219,26 @@ def test_bad_options_are_refused_before_a_folder_is_made(digits, options, messag
     with pytest.raises(ConfigError, match=message):
         quick_run(ClassSplit(digits), Naive(), **options)
     assert records() == []
+
+
+def test_inputs_can_be_normalised(digits):
+    spy = Spy(lambda _, step: (step.features - (step.x.flatten(1) / 255 - 0.1) / 0.3).abs().max())
+    assert max(quick_run(ClassSplit(digits, normalize=[0.1, 0.3]), spy, MLP([])).strategies["spy"].steps) < 1e-5
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_onednn_dense_layer_equals_torchs_to_the_second_derivative(monkeypatch, bias):
+    monkeypatch.setattr("cl_bench.models.dense._PREFERS_ONEDNN", True)
+    layer, x = Dense(300, 200, bias=bias), torch.randn(150, 300, requires_grad=True)
+    assert "OneDnn" in layer(x).grad_fn.name()
+
+    def derivatives(forward):
+        first = torch.autograd.grad(forward(layer, x).tanh().sum(), [x, *layer.parameters()], create_graph=True)
+        return (
+            forward(layer, x),
+            *first,
+            *torch.autograd.grad(sum(part.square().mean() for part in first), [x, layer.weight]),
+        )
+
+    torch.testing.assert_close(derivatives(Dense.forward), derivatives(nn.Linear.forward), atol=1e-4, rtol=1e-4)

@@ -59,19 +59,31 @@ def _load(name: str, source: Any, root: Path, download: bool) -> Dataset:
         source(staging, download=True)
 
     ensure_files(source.__name__, root, files, fetch, download)
+    n_classes = 100 if source is datasets.CIFAR100 else 10
     try:
-        train, test = source(root, train=True), source(root, train=False)
-        classes: list[int | str] = list(range(len(train.classes)))
-        return Dataset(name, _split(train, len(classes)), _split(test, len(classes)), classes)
-    except (AssertionError, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+        if issubclass(source, datasets.MNIST):
+            arrays = [
+                _map_idx(root / file) for file in sorted(files, key=lambda file: ("t10k" in file.name, file.name))
+            ]
+            pairs = [(arrays[0][:, None], arrays[1]), (arrays[2][:, None], arrays[3])]
+        else:
+            sets = [source(root, train=train) for train in (True, False)]
+            pairs = [(np.ascontiguousarray(loaded.data.transpose(0, 3, 1, 2)), loaded.targets) for loaded in sets]
+        train, test = (Split(torch.from_numpy(x), np.array(y, dtype=np.int64)) for x, y in pairs)
+        if any(split.y.shape != split.x.shape[:1] or split.y.max() >= n_classes for split in (train, test)):
+            raise ValueError("the labels do not belong to the images")
+    except (OSError, RuntimeError, ValueError) as error:
         raise DataError(
             f"The {source.__name__} files in {root / files[0].parent} are damaged. "
             "Delete that folder to download them again, or put good copies in it."
         ) from error
+    return Dataset(name, train, test, list(range(n_classes)))
 
 
-def _split(loaded: Any, n_classes: int) -> Split:
-    x, y = torch.as_tensor(loaded.data), np.asarray(loaded.targets)
-    if len(x) != len(y) or y.max() >= n_classes:
-        raise ValueError("the labels do not belong to the images")
-    return Split(x.unsqueeze(1) if x.ndim == 3 else x.permute(0, 3, 1, 2).contiguous(), y)
+def _map_idx(path: Path) -> np.ndarray:
+    """Mapped, so that a sweep's workers share the pages. torchvision's two copies take a fifth of a run."""
+    content = np.asarray(np.memmap(path, np.uint8, mode="c"))
+    if bytes(content[:4]) not in (b"\0\0\x08\x01", b"\0\0\x08\x03"):
+        raise ValueError("not an IDX file of bytes")
+    header = 4 + 4 * int(content[3])
+    return content[header:].reshape(content[4:header].view(">i4"))

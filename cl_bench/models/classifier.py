@@ -30,7 +30,7 @@ class Classifier(nn.Module):
         self.backbone: nn.Module = nn.Sequential(backbone.cpu())
         self.pretrained: bool = getattr(backbone, "pretrained", False)
         self.n_features, final, widest = _probe(self.backbone, spec.input_shape)
-        self.rows_per_pass = min(max(_FLOATS_PER_PASS // widest, 32), 2048) * (8 if spec.device.type == "cuda" else 1)
+        self.rows_per_pass = min(max(_FLOATS_PER_PASS // widest, 32), 1024) * (8 if spec.device.type == "cuda" else 1)
         """How many samples to take at once where results do not depend on it."""
         self.head: SharedHead | TaskHeads
         if spec.setting == "task":
@@ -39,12 +39,20 @@ class Classifier(nn.Module):
             if final is None or final.out_features != spec.n_outputs:
                 final = nn.Linear(self.n_features, spec.n_outputs, device="cpu")
             self.head = SharedHead(final, spec, seen_only)
+        self.scale_and_shift = None
+        if spec.normalize is not None:
+            by_channel = (-1, *[1] * (len(spec.input_shape) - 1))
+            mean, std = (torch.tensor(values, device=spec.device).view(by_channel) for values in spec.normalize)
+            self.scale_and_shift = 1 / std, -mean / std
         self.frozen: set[nn.Module] = set()
         self.initial_bytes = self.n_bytes()
         self.to(spec.device).train()
 
     def features(self, x: Tensor) -> Tensor:
-        return self.backbone(as_float(x)).flatten(1)
+        x = as_float(x)
+        if self.scale_and_shift is not None:
+            x = torch.addcmul(self.scale_and_shift[1], x, self.scale_and_shift[0])
+        return self.backbone(x).flatten(1)
 
     def forward(self, x: Tensor, task: int | Tensor | None = None) -> Tensor:
         return self.head(self.features(x), task)

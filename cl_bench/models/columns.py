@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_bench.models.classifier import weight_layers
+from cl_bench.models.dense import Dense
 
 
 class Columns(nn.Module):
@@ -50,7 +51,7 @@ class _Lateral(nn.Module):
         if earlier:
             shape = (own.weight.shape[1] * len(earlier), own.weight.shape[0])
             if isinstance(own, nn.Linear):
-                self.lateral = nn.Linear(*shape, bias=False)
+                self.lateral = Dense(*shape, bias=False)
             else:
                 geometry = {name: getattr(own, name) for name in ("kernel_size", "stride", "padding", "dilation")}
                 self.lateral = nn.Conv2d(*shape, bias=False, **geometry)

@@ -6,6 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from cl_bench.models.dense import LazyDense
 from cl_bench.options import Configurable, Share, checked
 
 
@@ -22,7 +23,7 @@ class MLP(Configurable, nn.Module):
         super().__init__()
         self.layers = nn.Sequential()
         for width in hidden:
-            self.layers.extend([nn.LazyLinear(width), nn.ReLU(), *([nn.Dropout(dropout)] if dropout else [])])
+            self.layers.extend([LazyDense(width), nn.ReLU(inplace=True), *([nn.Dropout(dropout)] if dropout else [])])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x.flatten(1))

@@ -32,7 +32,8 @@ def defining_keys(record: Record) -> dict[str, Any]:
                 continue
             if isinstance(value, dict):
                 walk(value, f"{key}.")
-            else:
+            # An option that a later version adds is null by default, and then changes nothing.
+            elif value is not None:
                 keys[key] = int(value) if isinstance(value, float) and value.is_integer() else value
 
     walk(record["config"], "")

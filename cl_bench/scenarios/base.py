@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from cl_bench.data import Dataset, Split
 from cl_bench.data.stratify import stratified_mask
@@ -53,6 +53,7 @@ class Scenario(Configurable, ABC):
         validation: Share = 0.0,
         samples_per_task: PositiveInt | None = None,
         augment: bool = False,
+        normalize: tuple[float | list[float], PositiveFloat | list[PositiveFloat]] | None = None,
         name: str | None = None,
     ) -> None:
         self.dataset = dataset
@@ -61,10 +62,17 @@ class Scenario(Configurable, ABC):
         self.validation = validation
         self.samples_per_task = samples_per_task
         self.augment = augment
+        self.normalize = normalize and (self._per_channel(normalize[0]), self._per_channel(normalize[1]))
         if self.setting not in self.settings:
             raise ConfigError(f"{self.name} has no {setting} setting. Choose {' or '.join(self.settings)}.")
         if augment:
             self.require_images("scenario.augment")
+
+    def _per_channel(self, values: float | list[float]) -> tuple[float, ...]:
+        channels = self.dataset.input_shape[0]
+        if np.size(values) not in (1, channels):
+            raise ConfigError(f"scenario.normalize takes [mean, std], each a number or {channels} of them.")
+        return tuple(np.ravel(values).tolist())
 
     @abstractmethod
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
@@ -97,6 +105,7 @@ class Scenario(Configurable, ABC):
             boundaries=self.boundaries,
             own_groups=own_groups,
             augmented=self.augment,
+            normalize=self.normalize,
         )
         transforms = tuple(part.transform for part in parts)
 

@@ -26,6 +26,7 @@ class Spec:
     boundaries: bool = True
     own_groups: bool = False
     augmented: bool = False
+    normalize: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     batch_size: int = 128
 
     @property

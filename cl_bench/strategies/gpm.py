@@ -8,6 +8,7 @@ from torch.nn.functional import unfold
 
 from cl_bench.models import Classifier
 from cl_bench.models.classifier import weight_layers
+from cl_bench.models.dense import product
 from cl_bench.models.heads import TaskHeads
 from cl_bench.options import Fraction, checked
 from cl_bench.scenarios import Samples, Spec
@@ -59,7 +60,7 @@ class GPM(Strategy):
         """Restore each layer's response to its basis, which undoes the part of the step within it."""
         for name, basis in self.bases.items():
             weight = self.layers[name].weight.view(-1, len(basis))
-            weight.addmm_(torch.addmm(self.responses[name], weight, basis, alpha=-1), basis.T)
+            weight += product(self.responses[name] - product(weight, basis), basis.T)
 
     @torch.no_grad()
     def end_task(self, model: Classifier, task: Task) -> None:

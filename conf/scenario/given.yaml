@@ -6,4 +6,5 @@ scenario:
   setting: null # null: chosen from the data
   validation: 0.0
   samples_per_task: null
+  normalize: null # [mean, std], applied to pixels in 0..1
   augment: false

@@ -7,3 +7,4 @@ scenario:
   tasks: 5
   validation: 0.0
   samples_per_task: null
+  normalize: null # [mean, std], applied to pixels in 0..1

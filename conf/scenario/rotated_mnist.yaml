@@ -8,3 +8,4 @@ scenario:
   tasks: null # a number: that many angles, drawn from the seed
   validation: 0.0
   samples_per_task: null
+  normalize: null # [mean, std], applied to pixels in 0..1

@@ -9,4 +9,5 @@ scenario:
   class_order: null
   validation: 0.0
   samples_per_task: null
+  normalize: null # [mean, std], applied to pixels in 0..1
   augment: false

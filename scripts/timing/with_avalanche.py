@@ -1,5 +1,6 @@
 """`python -m timing.with_avalanche WORKLOAD [NPZ]`: prints the seconds after imports, and the accuracy."""
 
+import inspect
 import json
 import sys
 import time
@@ -13,7 +14,7 @@ from avalanche.models import PNN, SimpleMLP, SlimResNet18
 from avalanche.models.packnet import PackNetModel
 from avalanche.training.plugins import EvaluationPlugin
 from torch import nn
-from torchvision import datasets, transforms
+from torchvision import datasets
 
 from cl_bench.data import npz
 from cl_bench.data.location import data_folder
@@ -32,19 +33,20 @@ def cifar_sample(path: str) -> list[Any]:
 
 
 def make_benchmark(work: Workload, cifar_path: str | None) -> Any:
-    # Pixels in [0, 1] on every side: Avalanche is spared its default normalisation.
-    options: dict[str, Any] = {"train_transform": None, "eval_transform": None, "dataset_root": data_folder(None)}
+    options: dict[str, Any] = {"dataset_root": data_folder(None)}
+    if not work.normalized:
+        options.update(train_transform=None, eval_transform=None)
     if work.scenario == "rotated_mnist":
         return RotatedMNIST(len(ANGLES), rotations_list=ANGLES, **options)
     if work.scenario == "split_mnist":
         by_task = dict.fromkeys(["return_task_id", "class_ids_from_zero_in_each_exp"], work.setting == "task")
         return SplitMNIST(5, shuffle=False, **by_task, **options)
-    steps = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-    options.update(train_transform=transforms.Compose(steps), eval_transform=transforms.ToTensor(), shuffle=False)
     if cifar_path is None:
-        return SplitCIFAR10(5, **options)
-    del options["dataset_root"]
-    return nc_benchmark(*cifar_sample(cifar_path), 5, task_labels=False, **options)
+        return SplitCIFAR10(5, shuffle=False, **options)
+    usual = {
+        key: inspect.signature(SplitCIFAR10).parameters[key].default for key in ("train_transform", "eval_transform")
+    }
+    return nc_benchmark(*cifar_sample(cifar_path), 5, task_labels=False, shuffle=False, **usual)
 
 
 def make_strategy(work: Workload) -> Any:

@@ -1,11 +1,12 @@
 """`python -m timing.with_pytorch WORKLOAD [NPZ]`: the same arithmetic as a bare loop on resident tensors.
 
-It borrows cl_bench's readers, backbones and batched augmentation, so that only the framework is missing.
+It borrows cl_bench's readers, ResNet and batched augmentation, so that only the framework is missing.
 """
 
 import json
 import sys
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -14,15 +15,17 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from cl_bench.data import cifar10, mnist, npz
-from cl_bench.models import MLP, ResNet18
+from cl_bench.models import ResNet18
 from cl_bench.scenarios.augmentation import crop_and_flip
 from timing.workloads import ANGLES, EVAL_BATCH, MEMORY, WORKLOADS
 
 
-def add_exact_fisher(model: nn.Module, images: Tensor, fisher: list[Tensor]) -> None:
+def add_exact_fisher(
+    model: nn.Module, images: Tensor, fisher: list[Tensor], scaled: Callable[[Tensor], Tensor]
+) -> None:
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
     for chunk in images.split(1024):
-        inputs, outputs, hidden = [], [], chunk.flatten(1) / 255
+        inputs, outputs, hidden = [], [], scaled(chunk).flatten(1)
         for layer in layers:
             inputs.append(hidden.detach())
             outputs.append(layer(hidden))
@@ -48,8 +51,15 @@ def main(name: str, cifar_path: str | None = None) -> None:
         train, test = ([(x.rot90(angle // 90, (2, 3)).contiguous(), y) for angle in ANGLES] for x, y in splits)
     else:
         train, test = ([(x[y // 2 == task], y[y // 2 == task]) for task in range(5)] for x, y in splits)
-    model = nn.Sequential(ResNet18(20) if cifar else MLP([work.hidden] * 2), nn.LazyLinear(10))
-    model(train[0][0][:2] / 255)
+    mean, std = (255 * torch.tensor(values).view(-1, 1, 1) for values in work.statistics or [[0.0], [1.0]])
+
+    def scaled(x: Tensor) -> Tensor:
+        return x.float().sub_(mean).div_(std)
+
+    width = work.hidden
+    mlp = nn.Sequential(nn.Flatten(), nn.Linear(784, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+    model = nn.Sequential(ResNet18(20) if cifar else mlp, nn.LazyLinear(10))
+    model(scaled(train[0][0][:2]))
     weights = list(model.parameters())
     optimizer = torch.optim.SGD(weights, lr=0.1) if work.small else torch.optim.Adam(weights, lr=1e-3, fused=True)
     fisher, anchors = [torch.zeros_like(weight) for weight in weights], []  # type: ignore[var-annotated]
@@ -63,7 +73,7 @@ def main(name: str, cifar_path: str | None = None) -> None:
                 slots = torch.randperm(len(kept_y))[: work.batch_size]
                 x, y = torch.cat([x, kept_x[slots]]), torch.cat([y, kept_y[slots]])
             optimizer.zero_grad()
-            cross_entropy(model((crop_and_flip(x, rng) if cifar else x) / 255), y).backward()
+            cross_entropy(model(scaled(crop_and_flip(x, rng) if cifar else x)), y).backward()
             for weight, importance, anchor in zip(weights, fisher, anchors, strict=False):
                 if weight.grad is not None:
                     weight.grad.addcmul_(importance, weight.detach() - anchor, value=100)
@@ -76,12 +86,12 @@ def main(name: str, cifar_path: str | None = None) -> None:
             )
             kept_x, kept_y = torch.cat([kept_x[old], images[new]]), torch.cat([kept_y[old], labels[new]])
         if work.strategy == "ewc":
-            add_exact_fisher(model, images, fisher)
+            add_exact_fisher(model, images, fisher, scaled)
             anchors = [weight.detach().clone() for weight in weights]
         with torch.no_grad():
             size = 128 if cifar else EVAL_BATCH
             accuracies = [
-                (torch.cat([model(part / 255).argmax(1) for part in x.split(size)]) == y).float().mean()
+                (torch.cat([model(scaled(part)).argmax(1) for part in x.split(size)]) == y).float().mean()
                 for x, y in test
             ]
     print(json.dumps({"seconds": time.perf_counter() - started, "accuracy": float(sum(accuracies) / len(accuracies))}))

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 from torch.nn.functional import pad
 
+from cl_bench.models.dense import Dense, product
+
 # Per-sample gradients are made a few samples at a time, so that they are summed while still in the cache.
 _FLOATS_AT_ONCE = {"cpu": 2**20}
 
@@ -50,12 +52,19 @@ class DenseMoment(LayerMoment):
     outputs: Tensor | None = None
 
     def add(self, gradient: Tensor) -> None:
-        self.outputs = self.raised(gradient) if self.outputs is None else self.outputs.add_(self.raised(gradient))
+        if self.outputs is None:
+            self.outputs = self.raised(gradient)
+        elif self.power == 2:
+            self.outputs.addcmul_(gradient, gradient)
+        else:
+            self.outputs += self.raised(gradient)
 
     def total(self) -> dict[str, Tensor]:
         if (outputs := self.outputs) is None:
             return self.sums
-        return {name: outputs.T @ self.raised(self.x) if name == "weight" else outputs.sum(0) for name in self.sums}
+        return {
+            name: product(outputs.T, self.raised(self.x)) if name == "weight" else outputs.sum(0) for name in self.sums
+        }
 
 
 class ConvolutionMoment(LayerMoment):
@@ -75,7 +84,7 @@ class ConvolutionMoment(LayerMoment):
 
 
 def layer_moment(layer: nn.Module, x: Tensor, power: int) -> LayerMoment:
-    if type(layer) is nn.Linear and x.ndim == 2:
+    if type(layer) in (nn.Linear, Dense) and x.ndim == 2:
         return DenseMoment(layer, x, power)
     if type(layer) is nn.Conv2d and (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros"):
         return (

@@ -85,13 +85,16 @@ def _trace(
         def record(_: nn.Module, inputs: tuple[object, ...], out: object) -> Tensor | None:
             x = inputs[0] if len(inputs) == 1 else None
             if isinstance(x, Tensor) and isinstance(out, Tensor) and x.shape[:1] == out.shape[:1] == (len(batch),):
-                calls[name] = x.detach(), out
+                calls[name] = x.detach(), out.requires_grad_()
                 return out.clone()  # an in-place activation must not overwrite `out`
             return None
 
         return record
 
     with ExitStack() as hooks:
+        # Only the outputs' gradients are wanted, so no backward pass should work on the weights'.
+        for weight in model.trainable().values():
+            hooks.callback(weight.requires_grad_(False).requires_grad_, True)
         for name, layer in layers.items():
             hooks.enter_context(layer.register_forward_hook(recorder(name)))
         return model(batch.x, batch.head), calls

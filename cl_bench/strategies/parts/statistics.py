@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from cl_bench.models import Classifier
+from cl_bench.models.dense import product
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.state import Stateful
 
@@ -26,7 +27,7 @@ class ClassStatistics(Stateful):
         self.counts += classes.bincount(minlength=len(self.counts))
         self.sums.index_add_(0, classes, features.double())
         if self.products.numel():
-            self.products += features.T @ features
+            self.products += product(features.T, features)
 
     @property
     def means(self) -> Tensor:
