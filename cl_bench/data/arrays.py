@@ -15,6 +15,7 @@ from cl_bench.data.stratify import fixed_test_mask
 from cl_bench.errors import DataError
 from cl_bench.options import Share, checked
 
+MAX_BYTES = 16 * 10**9
 _COLUMNS = {
     "x": ("x", "images", "data", "features", "inputs"),
     "y": ("y", "labels", "label", "targets", "target"),
@@ -30,6 +31,9 @@ def npz(path: Path, test_share: Share = 0.2) -> Dataset:
     path = path.expanduser()
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            size = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
+            if size > MAX_BYTES:
+                raise DataError(f"it unpacks to {size / 1e9:.0f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB.")
             return from_arrays(archive, "npz", test_share)
     except FileNotFoundError:
         raise DataError(f"{path} does not exist. Check dataset.path.") from None

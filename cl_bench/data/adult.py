@@ -1,0 +1,47 @@
+"""The Adult census data (Becker and Kohavi, UCI Machine Learning Repository)."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from torchvision.datasets.utils import download_url
+
+from cl_bench.data.dataset import Dataset
+from cl_bench.data.location import data_folder, ensure_files
+from cl_bench.data.table import column_values, from_frame
+from cl_bench.errors import DataError
+from cl_bench.options import checked
+
+SOURCE = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult/"
+ROWS = {Path("adult/adult.data"): 32561, Path("adult/adult.test"): 16281}
+COLUMNS = [
+    *["age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation", "relationship"],
+    *["race", "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country", "income"],
+]
+Attribute = Literal["sex", "race"]
+
+
+@checked
+def adult(group: Attribute | list[Attribute] = "sex", data_dir: Path | None = None, download: bool = True) -> Dataset:
+    """Whether 48,842 people earn over $50,000. The census's sampling weight is not an input; sex and race are."""
+    import pandas as pd
+
+    from cl_bench.tables.reading import read_table, tidy
+
+    root = data_folder(data_dir)
+    ensure_files("Adult", root, list(ROWS), _fetch, download)
+    # The test file starts with a comment, and its labels end in a full stop.
+    parts = [read_table(root / file, "income", ignore=["fnlwgt"], names=COLUMNS, comment="|") for file in ROWS]
+    for (file, rows), part in zip(ROWS.items(), parts, strict=True):
+        if len(part) != rows:
+            raise DataError(f"{root / file} has {len(part):,} rows, not {rows:,}. Delete it to download it again.")
+    frame = pd.concat(parts, ignore_index=True)
+    frame = tidy(frame.assign(income=frame["income"].astype(str).str.rstrip(".")))
+    groups = [frame[name] for name in ([group] if isinstance(group, str) else group)]
+    columns = {"y": column_values([frame["income"]]), "group": column_values(groups)}
+    return from_frame("adult", frame.drop(columns="income"), columns, np.arange(len(frame)) >= len(parts[0]))
+
+
+def _fetch(staging: Path) -> None:
+    for file in ROWS:
+        download_url(SOURCE + file.name, staging / file.parent)

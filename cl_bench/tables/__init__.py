@@ -1,0 +1,1 @@
+"""CSV and Parquet files to numbers, for both tracks. Never imports torch."""

@@ -1,0 +1,6 @@
+# Your own images, in a folder per class.
+_target_: cl_bench.data.image_folder
+path: ???
+size: null # a side, or [height, width]; null: the commonest size, at most 128 long
+test_share: 0.2 # without a test folder
+data_dir: ${data_dir} # holds the cache

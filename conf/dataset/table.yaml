@@ -1,0 +1,12 @@
+# Your own CSV or Parquet file.
+_target_: cl_bench.data.table
+path: ???
+label: ???
+group: null # a column, or several for their intersections
+task: null # for scenario=given: a column whose values are the tasks,
+time: null # or a column to order the rows by,
+windows: null # and how many tasks to cut them into
+ignore: null # columns that are not inputs
+test_share: 0.2
+encoding: null # null: UTF-8
+decimal: point # or comma
