@@ -1,0 +1,3 @@
+# @package metrics.flips
+# Test samples that went from right to wrong.
+_target_: cl_bench.diagnostics.Flips
