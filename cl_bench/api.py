@@ -66,10 +66,11 @@ def run(
     """
     origin = origin or Origin()
     run_settings, train_settings = RunSettings.parse(settings), TrainSettings.parse(train)
-    seed, views = run_settings.seed, choose_views(run_settings, WandbSettings.parse(wandb))
+    seed = run_settings.seed
     if not isinstance(scenario, Scenario):
         raise ConfigError(f"The scenario must be an instance of cl_bench.scenarios.Scenario, not {scenario!r}.")
     composite, named_metrics = Composite(copy.deepcopy(strategy)), _name_metrics(metrics)
+    views = choose_views(run_settings, WandbSettings.parse(wandb), named_metrics)
     trainers = Trainers(trainer or {})
     sequence = scenario.build(seed, trainers.device)
     sequence = replace(sequence, spec=replace(sequence.spec, batch_size=train_settings.batch_size))
@@ -100,6 +101,7 @@ def run(
         environment=environment(origin.command, **machine, data_fingerprint=scenario.dataset.fingerprint),
         tasks=task_rows(sequence, steps=[]),
         accuracy_matrix=[],
+        encoding=sequence.encoding,
     )
     with claim_folder(record, run_settings) as (folder, earlier):
         if earlier is not None and is_complete(earlier):

@@ -11,6 +11,8 @@ from cl_bench.errors import ConfigError
 
 Setting = Literal["task", "domain", "class"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+"""A name from the user's data, which YAML reads as a number if it looks like one."""
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 _P = ParamSpec("_P")

@@ -47,7 +47,15 @@ class Result:
         return self.learner.strategy.members
 
     def predict(self, x: Any, task: int | None = None) -> Tensor:
-        """The chosen output for each input. The task setting needs the `task`, counted from 0."""
+        """The chosen output for each input, or for each row of a table's DataFrame.
+
+        The task setting needs the `task`, counted from 0.
+        """
+        if self.record.get("encoding") and hasattr(x, "columns"):
+            from cl_bench.tables.encoding import encode
+            from cl_bench.tables.reading import column_key
+
+            x = encode(x.rename(columns=column_key), self.record["encoding"])
         spec, x = self.learner.spec, torch.as_tensor(x)
         x = x if x.dtype == torch.uint8 else x.float()
         if spec.setting == "task" and task not in range(spec.n_tasks):

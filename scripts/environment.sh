@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
+test_extras=dev,avalanche,optuna,parquet,ray,slurm,timm
 
 find_python() {
     local candidate

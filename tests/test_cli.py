@@ -30,7 +30,7 @@ def test_the_main_job(cli):
     assert record["metrics"]["memory_bytes"] == 3827280
     assert record["seconds"]["total"] > record["seconds"]["train"] + record["seconds"]["eval"] > 0
     assert f"{100 * record['accuracy_matrix'][1][4]:.2f}" in out
-    for name in ("accuracy_matrix", "task_curves", "groups"):
+    for name in ("accuracy_matrix", "task_curves", "groups", "gaps"):
         assert np.asarray(Image.open(path.parent / f"{name}.png")).std() > 10
 
 
@@ -118,7 +118,7 @@ def test_names_stay_text_in_figures_and_paths(cli):
     )
     assert (status, error) == (0, "")
     assert "\n0.10 " in out
-    assert len(list(Path("outputs").glob("*/*.png"))) == 4
+    assert len(list(Path("outputs").glob("*/*.png"))) == 5
 
 
 @pytest.mark.parametrize(

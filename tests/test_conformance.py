@@ -40,7 +40,11 @@ def test_every_yaml_builds_and_runs_on_domains(cli, name):
     if name == "avalanche":
         pytest.importorskip("avalanche")
     status, _, error = cli(
-        f"strategy={name}", "scenario=rotated_mnist", "scenario.samples_per_task=200", "train.steps=2", *SMALL
+        f"strategy={name}",
+        "scenario=coloured_mnist" if name.startswith("group") else "scenario=rotated_mnist",
+        "scenario.samples_per_task=200",
+        "train.steps=2",
+        *SMALL,
     )
     assert status == 0, error
     assert records()[0]["strategy"] == get_class(BUILT_IN[name]).name == name

@@ -10,7 +10,19 @@ import pytest
 from helpers import ROOT, SMALL, command, records
 
 # Each may import only from those before it.
-LAYERS = ["data", "scenarios", "models", "strategies", "metrics", "training", "online", "results", "interop"]
+LAYERS = [
+    "tables",
+    "data",
+    "scenarios",
+    "models",
+    "strategies",
+    "metrics",
+    "diagnostics",
+    "training",
+    "online",
+    "results",
+    "interop",
+]
 LAYERS += ["description", "trained", "api", "testing", "cli", "__main__"]
 
 
@@ -25,7 +37,8 @@ def test_imports_go_one_way():
 
 def test_the_light_packages_never_import_torch():
     code = (
-        "import importlib, pkgutil, sys, cl_bench, cl_bench.metrics, cl_bench.results as results\n"
+        "import importlib, pkgutil, sys, cl_bench, cl_bench.metrics, cl_bench.tables.encoding\n"
+        "import cl_bench.results as results\n"
         "for module in pkgutil.walk_packages(results.__path__, 'cl_bench.results.'):\n"
         "    importlib.import_module(module.name)\n"
         "sys.exit('torch' in sys.modules)"

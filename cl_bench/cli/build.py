@@ -42,7 +42,10 @@ def run_job(job: Job) -> Any:
 @functools.lru_cache(maxsize=1)
 def _dataset(node: str) -> Any:
     """Kept for the worker's next job."""
-    return factory(json.loads(node), "dataset")()
+    from cl_bench.data import Dataset, from_torch
+
+    built = factory(json.loads(node), "dataset")()
+    return built if isinstance(built, Dataset) else from_torch(*built if isinstance(built, tuple) else [built])
 
 
 def factory(node: dict[str, Any], key: str) -> Callable[..., Any]:

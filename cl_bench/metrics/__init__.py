@@ -4,7 +4,7 @@ from cl_bench.metrics.base import History, Metric, Stage
 from cl_bench.metrics.builtin import Accuracy, Cost, Forgetting
 from cl_bench.metrics.continual import anytime_accuracy, min_accuracy
 from cl_bench.metrics.fairness import Fairness
-from cl_bench.metrics.groups import group_counts, group_gap, group_rates, parity_gaps, worst_group
+from cl_bench.metrics.groups import group_counts, group_gap, group_rates, parity_gaps, wilson_interval, worst_group
 from cl_bench.metrics.matrix import (
     average_accuracy,
     backward_transfer,
@@ -34,5 +34,6 @@ __all__ = [
     "parity_gaps",
     "plasticity",
     "stability",
+    "wilson_interval",
     "worst_group",
 ]

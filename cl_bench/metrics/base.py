@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,11 @@ import numpy as np
 from cl_bench.options import Configurable
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from matplotlib.figure import Figure
+    from torch import Tensor
+
     from cl_bench.models import Classifier
     from cl_bench.scenarios import TaskSequence
     from cl_bench.strategies import Strategy
@@ -26,6 +32,12 @@ class Stage:
     model: Classifier
     strategy: Strategy
     sequence: TaskSequence
+    scores: Callable[[Tensor, int], Tensor]
+    """The learner's scores for raw inputs of a task, as evaluation uses them."""
+    weights_before: dict[str, Tensor]
+    """The model's state before this task, if the metric sets `needs_weights_before`."""
+    earlier: list[Any] = field(default_factory=list)
+    """What this metric measured at the earlier stages."""
 
 
 @dataclass
@@ -65,9 +77,11 @@ class Metric(Configurable):
     ...         return {"worst_task_accuracy": history.matrix[: len(measurements), -1].min()}
     """
 
+    needs_weights_before = False
+
     @property
     def name(self) -> str:
-        return type(self).__name__.lower()
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
 
     def measure(self, stage: Stage) -> Any:
         """Numbers, arrays, lists and dicts that describe one stage. They come back as JSON would hold them."""
@@ -79,3 +93,6 @@ class Metric(Configurable):
     def describe(self, history: History, measurements: list[Any]) -> dict[str, Any]:
         """Further top-level sections of the record."""
         return {}
+
+    def draw(self, figure: Figure, record: dict[str, Any]) -> None:
+        """Draw on a matplotlib figure, from the finished record. It is saved under the metric's name."""

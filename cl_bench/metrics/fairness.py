@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from cl_bench.metrics.base import History, Metric, Stage
-from cl_bench.metrics.groups import group_counts, group_gap, group_rates, parity_gaps, worst_group
+from cl_bench.metrics.groups import (
+    group_counts,
+    group_gap,
+    group_rates,
+    parity_gaps,
+    rate_fractions,
+    wilson_interval,
+    worst_group,
+)
 
 
 class Fairness(Metric):
@@ -39,14 +47,17 @@ class Fairness(Metric):
         counts = np.stack([_by_group(measured, len(history.group_names)) for measured in measurements], axis=1)
         rates = group_rates(counts)
         shown = list(rates) if history.binary_groups else ["accuracy"]
+        fractions = rate_fractions(counts)
+        intervals = {rate: wilson_interval(*fractions[rate]) for rate in shown}
         forgetting = _group_forgetting(measurements, len(counts))
         return {
             "groups": {
                 name: {
                     "count": counts[group, -1].sum(),
-                    "counts": counts[group].sum(axis=(1, 2)),
                     **{rate: rates[rate][group] for rate in shown},
                     "forgetting": forgetting[group],
+                    "trials": {rate: fractions[rate][1][group] for rate in shown},
+                    "ci95": {rate: intervals[rate][group] for rate in shown},
                 }
                 for group, name in enumerate(history.group_names)
             }

@@ -38,6 +38,20 @@ def group_rates(counts: np.ndarray) -> dict[str, np.ndarray]:
         return {name: hits / trials for name, (hits, trials) in rate_fractions(counts).items()}
 
 
+def wilson_interval(hits: Any, trials: Any) -> np.ndarray:
+    """Wilson's 95% interval of a rate, along a new last axis; NaN without trials.
+
+    >>> wilson_interval(9, 10).round(4).tolist()
+    [0.5958, 0.9821]
+    """
+    hits, trials, z = np.asarray(hits, dtype=float), np.asarray(trials, dtype=float), 1.959963984540054
+    with np.errstate(invalid="ignore"):
+        reach = z * np.sqrt(hits * (trials - hits) / trials + z**2 / 4)
+    return (np.stack([hits + z**2 / 2 - reach, hits + z**2 / 2 + reach], axis=-1) / (trials + z**2)[..., None]).clip(
+        0, 1
+    )
+
+
 def _present(rates: Any) -> np.ndarray:
     rates = np.asarray(rates, dtype=float)
     return rates[~np.isnan(rates)]

@@ -6,8 +6,9 @@ from its seed.
 
 from cl_bench.models.classifier import Classifier
 from cl_bench.models.heads import MASKED
+from cl_bench.models.pretrained import Timm
 from cl_bench.models.random_conv import RandomConv
 from cl_bench.models.resnet import ResNet18
 from cl_bench.models.simple import CNN, MLP
 
-__all__ = ["CNN", "MASKED", "MLP", "Classifier", "RandomConv", "ResNet18"]
+__all__ = ["CNN", "MASKED", "MLP", "Classifier", "RandomConv", "ResNet18", "Timm"]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError
+from cl_bench.models.feature_cache import FeatureCache
 from cl_bench.models.heads import SharedHead, TaskHeads
 from cl_bench.scenarios import Spec
 
@@ -44,11 +45,16 @@ class Classifier(nn.Module):
             by_channel = (-1, *[1] * (len(spec.input_shape) - 1))
             mean, std = (torch.tensor(values, device=spec.device).view(by_channel) for values in spec.normalize)
             self.scale_and_shift = 1 / std, -mean / std
+        self.cache: FeatureCache | None = None
+        self.augmented = spec.augmented
         self.frozen: set[nn.Module] = set()
         self.initial_bytes = self.n_bytes()
         self.to(spec.device).train()
 
-    def features(self, x: Tensor) -> Tensor:
+    def features(self, x: Tensor, cached: bool = True) -> Tensor:
+        # An augmented sample never comes again.
+        if self.cache is not None and cached and not (self.training and self.augmented):
+            return self.cache.features(x, partial(self.features, cached=False))
         x = as_float(x)
         if self.scale_and_shift is not None:
             x = torch.addcmul(self.scale_and_shift[1], x, self.scale_and_shift[0])
@@ -61,6 +67,11 @@ class Classifier(nn.Module):
         """Stop `part` from changing in any way: no gradients, and no new BatchNorm statistics."""
         part.requires_grad_(False).eval()
         self.frozen.update(part.modules())
+
+    def cache_features(self) -> None:
+        """Freeze the backbone for good, and from now on compute each sample's features once."""
+        self.freeze(self.backbone)
+        self.cache = FeatureCache()
 
     def unfreeze(self, part: nn.Module) -> None:
         part.requires_grad_(True).train(self.training)
@@ -90,7 +101,7 @@ class Classifier(nn.Module):
 
     def snapshot(self) -> Self:
         """A fixed copy, in evaluation mode: a teacher."""
-        teacher = copy.deepcopy(self).requires_grad_(False).eval()
+        teacher = copy.deepcopy(self, {id(self.cache): self.cache}).requires_grad_(False).eval()
         teacher.zero_grad()
         return teacher
 

@@ -1,6 +1,7 @@
 """A layer with one low-rank update per task."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +28,21 @@ class LoRALayer(nn.Module):
         self.adapters = nn.ModuleDict({str(task): Adapter(base.weight, rank) for task in tasks})
         self.scale = scale
         self.active = ""
+        self.avoided: tuple[Tensor, Tensor] | None = None
+
+    @torch.no_grad()
+    def avoid_earlier(self, task: int) -> None:
+        """Keep that task's `down` orthogonal to the earlier ones', now and at each call of `project`."""
+        downs: dict[int, Tensor] = {int(name): cast(Adapter, adapter).down for name, adapter in self.adapters.items()}
+        if earlier := [down for other, down in downs.items() if other < task]:
+            self.avoided = downs[task], torch.linalg.qr(torch.cat(earlier).T).Q
+            self.project()
+
+    @torch.no_grad()
+    def project(self) -> None:
+        if self.avoided is not None:
+            down, basis = self.avoided
+            down -= down @ basis @ basis.T
 
     @property
     def adapter(self) -> Adapter | None:

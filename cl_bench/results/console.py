@@ -13,6 +13,13 @@ from cl_bench.results.wording import SETTINGS, percent, quantity
 
 _MOST_COLUMNS = 12
 _MOST_GROUPS = 20
+_RATES = {
+    "accuracy": "accuracy",
+    "true_positive_rate": "TPR",
+    "false_positive_rate": "FPR",
+    "precision": "precision",
+    "selection_rate": "selected",
+}
 
 
 def table(rows: list[list[str]], headers: list[str] | tuple[()] = ()) -> str:
@@ -91,9 +98,15 @@ def _group_table(groups: dict[str, Record]) -> str:
     names = list(groups)
     if len(names) > _MOST_GROUPS:
         names = sorted((n for n in names if groups[n]["count"]), key=lambda n: groups[n]["accuracy"][-1])[:_MOST_GROUPS]
+    rates = {rate: heading for rate, heading in _RATES.items() if rate in groups[names[0]]}
     rows = [
-        [name, f"{groups[name]['count']:,}", percent(groups[name]["accuracy"][-1]), percent(groups[name]["forgetting"])]
-        for name in names
+        [name, f"{group['count']:,}", *(_with_interval(group, rate) for rate in rates), percent(group["forgetting"])]
+        for name, group in zip(names, map(groups.__getitem__, names), strict=True)
     ]
     title = "group" if len(names) == len(groups) else f"worst {len(names)} of {len(groups)} groups"
-    return table(rows, [title, "samples", "accuracy (%)", "forgetting (%)"])
+    return "Per group, in %, with 95% intervals:\n" + table(rows, [title, "samples", *rates.values(), "forgetting"])
+
+
+def _with_interval(group: Record, rate: str) -> str:
+    low, high = group["ci95"][rate][-1]
+    return percent(group[rate][-1], 1) + ("" if low is None else f" [{percent(low, 1)}, {percent(high, 1)}]")

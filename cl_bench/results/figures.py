@@ -1,6 +1,6 @@
 """The figures of a run, drawn from its record alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cl_bench.results.record import Record
+from cl_bench.results.record import Record, method_name, problem_name
 from cl_bench.results.run_log import View
 
 # Names come from users, so a dollar sign in one is not the start of a formula.
 STYLE: Any = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
+Drawing = Callable[[Figure, Record], object]
 _MOST_LABELS = 12
 _MOST_BARS = 30
 
@@ -112,24 +113,47 @@ def draw_stability_gap(axes: Axes, record: Record) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-_DRAWINGS: list[tuple[str, str, Callable[[Axes, Record], None]]] = [
-    ("accuracy_matrix", "accuracy_matrix", draw_matrix),
-    ("task_curves", "accuracy_matrix", draw_task_curves),
-    ("groups", "groups", draw_groups),
-    ("stability_gap", "evaluations", draw_stability_gap),
-]
+def draw_gaps(axes: Axes, record: Record) -> None:
+    stages = record["curves"]["stage"]
+    gaps = [name for name in record["metrics"] if name.endswith("_gap")]
+    # Markers of falling size, as the odds gap often equals the opportunity gap.
+    for order, name in enumerate(gaps):
+        values = _percentages([stage.get(name) for stage in stages])
+        label = name.removesuffix("_gap").replace("_", " ")
+        axes.plot(range(1, len(stages) + 1), values, marker="o", markersize=max(11 - 2.5 * order, 3), label=label)
+    _stage_axis(axes, len(stages))
+    axes.set(ylabel="highest minus lowest group (points)", ylim=(0, None))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def on_one_axes(section: str, draw: Callable[[Axes, Record], None]) -> Drawing:
+    """Drawn for the records that have `section`."""
+    return lambda figure, record: draw(figure.add_subplot(), record) if record.get(section) else None
+
+
+TASK_DRAWINGS = {
+    "accuracy_matrix": on_one_axes("accuracy_matrix", draw_matrix),
+    "task_curves": on_one_axes("accuracy_matrix", draw_task_curves),
+    "groups": on_one_axes("groups", draw_groups),
+    "gaps": on_one_axes("groups", draw_gaps),
+    "stability_gap": on_one_axes("evaluations", draw_stability_gap),
+}
 
 
 class Figures(View):
     title = "Drawing the figures"
 
+    def __init__(self, drawings: Mapping[str, Drawing]) -> None:
+        self.drawings = drawings
+
     def finish(self, record: Record, folder: Path) -> None:
         if record["status"] != "finished":
             return
         with rc_context(STYLE):
-            for name, section, draw in _DRAWINGS:
-                if record.get(section):
-                    figure = new_figure()
-                    figure.suptitle(f"{record['strategy']} on {record['scenario']}, {record['setting']} setting")
-                    draw(figure.add_subplot(), record)
+            for name, draw in self.drawings.items():
+                figure = new_figure()
+                draw(figure, record)
+                if figure.axes:
+                    figure.suptitle(f"{method_name(record)} on {problem_name(record, ', {} setting')}")
                     figure.savefig(folder / f"{name}.png")

@@ -1,7 +1,9 @@
 """Chooses the views that a run's settings ask for."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
+from cl_bench.metrics import Metric
 from cl_bench.results.console import Console
 from cl_bench.results.record import Record
 from cl_bench.results.run_log import View
@@ -10,13 +12,15 @@ from cl_bench.results.wandb_session import choose_mode
 from cl_bench.results.wandb_view import WandbView
 
 
-def choose_views(settings: RunSettings, wandb: WandbSettings) -> list[View]:
+def choose_views(
+    settings: RunSettings, wandb: WandbSettings, metrics: Mapping[str, Metric] | None = None
+) -> list[View]:
     """In the order in which they finish: the tables first, and the figures before W&B, which logs them."""
     views: list[View] = [] if settings.quiet else [Console()]
     if settings.figures:
-        from cl_bench.results.figures import Figures
+        from cl_bench.results.figures import TASK_DRAWINGS, Figures
 
-        views.append(Figures())
+        views.append(Figures(TASK_DRAWINGS | {name: metric.draw for name, metric in (metrics or {}).items()}))
     if (mode := choose_mode(wandb)) != "disabled":
         views.append(WandbView(mode, wandb, settings.quiet))
     return views

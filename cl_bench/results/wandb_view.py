@@ -79,7 +79,7 @@ def _tables(record: Record) -> dict[str, Any]:
         curves = wandb.Table(["stage", "accuracy", "task"], [point for point in points if point[1] is not None])
         tables["charts/task_accuracy"] = wandb.plot.line(curves, "stage", "accuracy", "task", "Accuracy per task")
     if groups := record.get("groups"):
-        columns = [column for column in next(iter(groups.values())) if column != "counts"]
+        columns = [column for column in next(iter(groups.values())) if column not in ("trials", "ci95")]
         rows = [[name, *(_last(group[column]) for column in columns)] for name, group in groups.items()]
         tables["groups"] = wandb.Table(["group", *columns], rows)
         for column in ("accuracy", "forgetting"):

@@ -78,21 +78,26 @@ class Scenario(Configurable, ABC):
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
         """The tasks, in training order. Draw anything random from `rng`."""
 
+    def prepare(self, dataset: Dataset, rng: np.random.Generator) -> Dataset:
+        """The data to divide. A scenario that changes inputs or labels sample by sample does so here."""
+        return dataset
+
     def require_images(self, feature: str) -> None:
         if len(self.dataset.input_shape) != 3:
             raise ConfigError(f"{feature} needs images, but each input has shape {self.dataset.input_shape}.")
 
     def build(self, seed: int = 0, device: torch.device | str = "cpu") -> TaskSequence:
-        dataset, held_out = self.dataset, None
+        dataset, held_out = self.prepare(self.dataset, generator(seed, "data")), None
         if self.validation:
             # Held out once for all tasks: a digit validated in one rotation is trained on in none.
             count = round(self.validation * len(dataset.train))
             held_out = stratified_mask(dataset.train.y, count, generator(seed, "validation"))
-            dataset = replace(dataset, test=dataset.train)
+            dataset = replace(dataset, test=dataset.train, frames=dataset.frames and (dataset.frames[0],) * 2)
         parts = self.divide(dataset, generator(seed, "tasks"))
-        parts = [self._narrow(part, held_out, generator(seed, "cap", task)) for task, part in enumerate(parts)]
+        parts = [self._narrow(part, dataset, held_out, generator(seed, "cap", task)) for task, part in enumerate(parts)]
 
-        outputs = self.number_outputs(parts)
+        dataset, encoding = dataset.encoded(parts[0].train)
+        outputs = self.number_outputs(parts, len(dataset.classes))
         own_groups = dataset.groups is not None
         groups = dataset.groups or (dataset.classes if self.new_classes else [part.name for part in parts])
         spec = Spec(
@@ -104,19 +109,20 @@ class Scenario(Configurable, ABC):
             device=torch.device(device),
             boundaries=self.boundaries,
             own_groups=own_groups,
+            group_names=tuple(map(str, groups)),
             augmented=self.augment,
             normalize=self.normalize,
         )
         transforms = tuple(part.transform for part in parts)
 
         def views(split: Split, rows_by_task: list[np.ndarray]) -> list[Samples]:
-            source, tasks = split.x.to(device), []
+            source, tasks = _resident(split.x, spec.device), []
             for task, rows in enumerate(rows_by_task):
                 label, task_column = split.y[rows], np.full(len(rows), task)
                 default_group = label if self.new_classes else task_column
                 group = default_group if split.group is None else split.group[rows]
                 tags = torch.as_tensor(np.stack([outputs[task, label], label, task_column, group], 1), device=device)
-                tasks.append(Samples(source, torch.as_tensor(rows, device=source.device), tags, transforms, task))
+                tasks.append(Samples(source, torch.as_tensor(rows, device=device), tags, transforms, task))
             return tasks
 
         return TaskSequence(
@@ -125,24 +131,23 @@ class Scenario(Configurable, ABC):
             views(dataset.test, [part.test for part in parts]),
             task_names=[part.name for part in parts],
             task_classes=[[dataset.classes[index] for index in part.classes] for part in parts],
-            group_names=[str(group) for group in groups],
+            encoding=encoding,
             evaluated_on="validation" if self.validation else "test",
         )
 
-    def _narrow(self, part: Slice, held_out: np.ndarray | None, rng: np.random.Generator) -> Slice:
+    def _narrow(self, part: Slice, dataset: Dataset, held_out: np.ndarray | None, rng: np.random.Generator) -> Slice:
         train, test = part.train, part.test
         if held_out is not None:
             train, test = train[~held_out[train]], test[held_out[test]]
         if self.samples_per_task is not None:
-            train = train[stratified_mask(self.dataset.train.y[train], self.samples_per_task, rng)]
+            train = train[stratified_mask(dataset.train.y[train], self.samples_per_task, rng)]
         for kind, rows in [("training", train), ("validation" if self.validation else "test", test)]:
             if not len(rows):
                 raise ConfigError(f"The task '{part.name}' of {self.name} has no {kind} samples.")
         return replace(part, train=train, test=test)
 
-    def number_outputs(self, parts: list[Slice]) -> np.ndarray:
+    def number_outputs(self, parts: list[Slice], n_classes: int) -> np.ndarray:
         """(tasks, classes): the model output that stands for each class in each task."""
-        n_classes = len(self.dataset.classes)
         outputs = np.tile(np.arange(n_classes), (len(parts), 1))
         if self.new_classes and self.setting == "domain":
             if len(sizes := {len(part.classes) for part in parts}) > 1:
@@ -156,3 +161,8 @@ class Scenario(Configurable, ABC):
         elif not self.new_classes and self.setting != "domain":
             outputs += n_classes * np.arange(len(parts))[:, None]
         return outputs
+
+
+def _resident(x: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On the device, unless that would take half of its free memory: then each block is copied in its turn."""
+    return x if device.type == "cuda" and x.nbytes > torch.cuda.mem_get_info(device)[0] / 2 else x.to(device)

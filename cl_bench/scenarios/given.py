@@ -22,7 +22,10 @@ class Given(Scenario):
     def __init__(self, dataset: Dataset, setting: Setting | None = None, **common: Any) -> None:
         super().__init__(dataset, setting, **common)
         if dataset.tasks is None:
-            raise ConfigError(f"{dataset.name} does not say which task each sample is in. Give it a task column.")
+            raise ConfigError(
+                f"{dataset.name} does not say which task each sample is in. "
+                "Give it a task array, dataset.task or dataset.windows."
+            )
         if len(dataset.tasks) > MAX_TASKS:
             raise ConfigError(f"{dataset.name} has {len(dataset.tasks)} tasks; the limit is {MAX_TASKS}.")
         self.classes = [np.unique(dataset.train.y[dataset.train.task == task]) for task in range(len(dataset.tasks))]
@@ -39,7 +42,7 @@ class Given(Scenario):
             parts.append(Slice(str(name), np.union1d(self.classes[task], dataset.test.y[test]).tolist(), train, test))
         return parts
 
-    def number_outputs(self, parts: list[Slice]) -> np.ndarray:
+    def number_outputs(self, parts: list[Slice], n_classes: int) -> np.ndarray:
         if self.new_classes:
-            return super().number_outputs(parts)
-        return np.tile(np.arange(len(self.dataset.classes)), (len(parts), 1))
+            return super().number_outputs(parts, n_classes)
+        return np.tile(np.arange(n_classes), (len(parts), 1))

@@ -89,6 +89,8 @@ class Permuted(Scenario):
     @checked
     def __init__(self, dataset: Dataset, tasks: TaskCount = 5, **common: Any) -> None:
         super().__init__(dataset, **common)
+        if dataset.frames is not None:
+            self.require_images("Permuting")
         self.n_tasks = tasks
 
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:

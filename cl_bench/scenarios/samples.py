@@ -113,7 +113,7 @@ class Samples(_Tagged):
 
     def load(self) -> Batch:
         """All rows as one batch, which shares no memory with the data set."""
-        x = self.source.index_select(0, self.rows).to(self.tags.device)
+        x = self.source.index_select(0, self.rows.to(self.source.device)).to(self.tags.device)
         if self.only_task is not None:
             transform = self.transforms[self.only_task]
             x = x if transform is None else transform(x)

@@ -25,6 +25,7 @@ class Spec:
     device: torch.device
     boundaries: bool = True
     own_groups: bool = False
+    group_names: tuple[str, ...] = ()
     augmented: bool = False
     normalize: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     batch_size: int = 128
@@ -63,5 +64,6 @@ class TaskSequence:
     test: list[Samples]
     task_names: list[str]
     task_classes: list[list[int | str]]
-    group_names: list[str]
+    encoding: dict[str, Any] | None
+    """How a table's columns became inputs."""
     evaluated_on: str

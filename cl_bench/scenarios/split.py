@@ -36,6 +36,8 @@ class ClassSplit(Scenario):
         **common: Any,
     ) -> None:
         super().__init__(dataset, **common)
+        if dataset.tasks is not None:
+            raise ConfigError(f"{dataset.name} says which task each sample is in, which only scenario=given heeds.")
         classes = self.dataset.classes
         self.shuffle_classes = shuffle_classes
         self.order = list(range(len(classes)))

@@ -10,6 +10,8 @@ from cl_bench.strategies.frozen import Frozen
 from cl_bench.strategies.gdumb import GDumb
 from cl_bench.strategies.gem import GEM
 from cl_bench.strategies.gpm import GPM
+from cl_bench.strategies.group_dro import GroupDRO
+from cl_bench.strategies.group_reweight import GroupReweight
 from cl_bench.strategies.icarl import ICaRL
 from cl_bench.strategies.l2 import L2
 from cl_bench.strategies.lora import LoRA
@@ -40,6 +42,8 @@ __all__ = [
     "Cumulative",
     "Frozen",
     "GDumb",
+    "GroupDRO",
+    "GroupReweight",
     "ICaRL",
     "Joint",
     "LoRA",

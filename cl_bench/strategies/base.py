@@ -1,6 +1,7 @@
 """The interface of a continual-learning method."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from cl_bench.scenarios import Batch, Samples, Spec
 from cl_bench.strategies.state import Stateful, tensors_in
 
 Need = Literal["task_identity", "boundaries", "groups", "past_data"]
-Role = Literal["rehearses", "isolates", "chooses_data", "replaces_loss", "closed_form"]
+Role = Literal["rehearses", "isolates", "chooses_data", "replaces_loss", "closed_form", "reweights"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Task:
     index: int
     train: Samples
     past: tuple[Samples, ...] = ()
+    weigh: Callable[[Batch], Batch] = field(default=lambda batch: batch)
+    """For a `closed_form` strategy, which takes no steps: gives a batch the weights that a step would."""
 
 
 @dataclass(slots=True)

@@ -21,7 +21,7 @@ _CLASHES = {
     ("isolates", "isolates"): "both decide which weights a task may change",
     ("isolates", "rehearses"): "{0} fixes the weights of old tasks, so the old samples of {1} could teach nothing",
     ("chooses_data", "rehearses"): "{0} already decides which old samples are trained on",
-    ("closed_form", "any"): "{0} takes no gradient steps for {1} to act on",
+    ("closed_form", "needs_steps"): "{0} takes no gradient steps for {1} to act on",
 }
 
 
@@ -37,10 +37,12 @@ class Composite(Strategy):
         self.resets_optimizer = any(member.resets_optimizer for member in self.members.values())
         # Steps can take a quarter of a millisecond, so they call only the hooks that do something.
         self._active = {hook: self._overrides(hook) for hook in vars(Strategy) if callable(getattr(Strategy, hook))}
-        roles = {name: {"any", *member.roles} for name, member in self.members.items()}
+        roles: dict[str, set[str]] = {name: {*member.roles} for name, member in self.members.items()}
         for name, member in self.members.items():
             if type(member).predict is not Strategy.predict:
                 roles[name].add("predicts")
+            if "reweights" not in member.roles:
+                roles[name].add("needs_steps")
         for first, second in permutations(roles, 2):
             for (first_role, second_role), reason in _CLASHES.items():
                 if first_role in roles[first] and second_role in roles[second]:
@@ -76,8 +78,11 @@ class Composite(Strategy):
             member.setup(model, spec)
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples | None:
-        for name, member in self.members.items():
-            own_view = task if "past_data" in member.needs else Task(task.index, task.train)
+        # Weights come first, as they must be ready for a closed form, and a skipped stage must not hide a task.
+        for name, member in sorted(self.members.items(), key=lambda item: "reweights" not in item[1].roles):
+            own_view = Task(
+                task.index, task.train, task.past if "past_data" in member.needs else (), self.prepare_batch
+            )
             if (chosen := member.begin_task(model, own_view, data)) is None:
                 if "chooses_data" not in member.roles:
                     raise ConfigError(f"{name}'s begin_task returned None. Return `data` to train on it.")

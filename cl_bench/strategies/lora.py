@@ -4,8 +4,9 @@ from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
 from cl_bench.models.classifier import weight_layers
 from cl_bench.models.lora import LoRALayer
-from cl_bench.options import checked
+from cl_bench.options import Name, checked
 from cl_bench.scenarios import Spec
+from cl_bench.strategies.base import Step
 from cl_bench.strategies.parts.experts import TaskExperts
 
 
@@ -13,6 +14,9 @@ class LoRA(TaskExperts):
     """A low-rank adapter per task on every Linear and Conv2d layer, over a frozen base.
 
     Hu et al. 2022, "LoRA: low-rank adaptation of large language models". `scale` is their alpha / rank.
+    `targets` limits it to the layers whose names contain one of those texts. With `orthogonal`, a new
+    adapter reads only directions that no earlier one reads: the penalty of O-LoRA (Wang et al. 2023), kept
+    exactly.
 
     Departs from the paper: without pretrained weights, the base is what the first task learned.
     """
@@ -20,7 +24,15 @@ class LoRA(TaskExperts):
     transient = ("layers",)
 
     @checked
-    def __init__(self, rank: PositiveInt = 8, scale: PositiveFloat = 2.0) -> None:
+    def __init__(
+        self,
+        rank: PositiveInt = 8,
+        scale: PositiveFloat = 2.0,
+        targets: list[Name] | None = None,
+        orthogonal: bool = False,
+    ) -> None:
+        self.targets = targets
+        self.orthogonal = orthogonal
         self.rank = rank
         self.scale = scale
 
@@ -28,11 +40,16 @@ class LoRA(TaskExperts):
         super().setup(model, spec)
         tasks = range(int(self.learns_base(model, 0)), spec.n_tasks)
         self.layers = []
-        for name, layer in weight_layers(model.backbone).items():
-            self.layers.append(LoRALayer(layer, tasks, self.rank, self.scale))
-            model.backbone.set_submodule(name, self.layers[-1])
-        if not self.layers:
-            raise ConfigError("lora found no Linear or Conv2d layer to adapt below the model's head.")
+        candidates = weight_layers(model.backbone)
+        for target in self.targets or [""]:
+            if not any(target in name for name in candidates):
+                raise ConfigError(
+                    f"lora found no Linear or Conv2d layer named like '{target}' among {list(candidates)[:40]}."
+                )
+        for name, layer in candidates.items():
+            if any(target in name for target in self.targets or [""]):
+                self.layers.append(LoRALayer(layer, tasks, self.rank, self.scale))
+                model.backbone.set_submodule(name, self.layers[-1])
 
     def select(self, model: Classifier, task: int) -> None:
         for layer in self.layers:
@@ -41,3 +58,9 @@ class LoRA(TaskExperts):
     def unfreeze(self, model: Classifier, task: int) -> None:
         for layer in self.layers:
             layer.adapters[str(task)].requires_grad_(True)
+            if self.orthogonal:
+                layer.avoid_earlier(task)
+
+    def after_update(self, model: Classifier, step: Step) -> None:
+        for layer in self.layers if self.orthogonal else ():
+            layer.project()

@@ -1,9 +1,10 @@
 """The task loop: train on a task, evaluate on all, save, and go on."""
 
+import copy
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,7 +45,7 @@ class TaskLoop:
 
     def __post_init__(self) -> None:
         spec = self.sequence.spec
-        self.history = History(spec.setting, self.sequence.group_names, spec.own_groups and spec.n_outputs == 2)
+        self.history = History(spec.setting, list(spec.group_names), spec.own_groups and spec.n_outputs == 2)
         self.targets = [test.y.cpu().numpy() for test in self.sequence.test]
         self.groups = [test.group.cpu().numpy() for test in self.sequence.test]
         self.signals = StopSignals()
@@ -69,9 +70,11 @@ class TaskLoop:
             if history.steps:
                 listener.on_stage(history)
             for stage in range(len(history.steps), spec.n_tasks):
+                wanted = any(metric.needs_weights_before for metric in self.metrics.values())
+                before = copy.deepcopy(self.learner.model.state_dict()) if wanted else {}
                 with self._training_clock():
                     trained = self._train(stage)
-                self._measure(stage, trained)
+                self._measure(stage, trained, before)
                 listener.on_stage(history)
                 checkpoints.save(checkpoints.boundary, self._state())
 
@@ -173,7 +176,7 @@ class TaskLoop:
     def _note_evaluation(self, step: int, accuracies: list[float]) -> None:
         self.history.evaluations.append({"step": step, "accuracies": accuracies})
 
-    def _measure(self, stage: int, trained: bool) -> None:
+    def _measure(self, stage: int, trained: bool, weights_before: dict[str, Any]) -> None:
         learner, history, n_tasks = self.learner, self.history, self.sequence.spec.n_tasks
         measured = dict.fromkeys(self.metrics)
         history.accuracies.append([None] * n_tasks)
@@ -182,8 +185,19 @@ class TaskLoop:
             history.accuracies[-1] = [*accuracies]
             if self.settings.eval_every:
                 self._note_evaluation(sum(history.steps), accuracies[: stage + 1])
-            state = Stage(stage, self.targets, predictions, self.groups, learner.model, learner.strategy, self.sequence)
+            state = Stage(
+                stage,
+                self.targets,
+                predictions,
+                self.groups,
+                learner.model,
+                learner.strategy,
+                self.sequence,
+                learner.scores,
+                weights_before,
+            )
             with learner.model.evaluating(), globals_preserved(learner.spec.device):
-                measured = {name: plain(metric.measure(state)) for name, metric in self.metrics.items()}
+                for name, metric in self.metrics.items():
+                    measured[name] = plain(metric.measure(replace(state, earlier=history.measurements.get(name, []))))
         for name, measurement in measured.items():
             history.measurements.setdefault(name, []).append(measurement)

@@ -166,4 +166,4 @@ def _task_loss(step: Step, per_sample: Tensor | None) -> Tensor:
         if weight is None:
             return cross_entropy(step.logits, step.batch.y)
         per_sample = cross_entropy(step.logits, step.batch.y, reduction="none")
-    return per_sample.mean() if weight is None else (per_sample * weight).sum() / weight.sum()
+    return per_sample.mean() if weight is None else (per_sample * weight).sum() / weight.sum().clamp(min=1e-12)

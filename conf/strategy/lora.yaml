@@ -3,3 +3,5 @@
 _target_: cl_bench.strategies.LoRA
 rank: 8
 scale: ${tuned:lora.scale,2.0}
+targets: null # parts of layer names, such as [qkv]; null: every Linear and Conv2d
+orthogonal: false

@@ -7,7 +7,7 @@ import numpy as np
 from cl_bench.scenarios import Batch
 from cl_bench.strategies.state import Stateful
 
-Policy = Literal["reservoir", "class_balanced", "task_balanced", "fifo"]
+Policy = Literal["reservoir", "class_balanced", "task_balanced", "group_balanced", "fifo"]
 
 
 class Admission(Stateful):
@@ -42,7 +42,7 @@ class FirstInFirstOut(Admission):
 
 
 class Balanced(Admission):
-    """Equal shares per class or task, each a uniform sample (after Chrysakis and Moens 2020).
+    """Equal shares per class, task or group, each a uniform sample (after Chrysakis and Moens 2020).
 
     What a small one cannot fill goes to the others.
     """
@@ -83,4 +83,4 @@ def admission(policy: Policy, capacity: int) -> Admission:
         return Reservoir(capacity)
     if policy == "fifo":
         return FirstInFirstOut(capacity)
-    return Balanced(capacity, {"class_balanced": "label", "task_balanced": "task"}[policy])
+    return Balanced(capacity, {"class_balanced": "label", "task_balanced": "task", "group_balanced": "group"}[policy])

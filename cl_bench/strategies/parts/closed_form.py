@@ -31,11 +31,13 @@ class ClosedForm(Strategy):
                 f"{self.name} keeps a square matrix of the features; the model has {model.n_features:,}, "
                 f"and the limit is {MAX_FEATURES:,}."
             )
+        if model.pretrained:
+            model.cache_features()  # Training samples come once, and test samples at every stage.
         self.statistics = ClassStatistics(spec.n_outputs, model.n_features, spec.device, self.second_moment)
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
-        for features, batch in features_of(model, data):
-            self.statistics.add(features, batch.y)
+        for features, batch in features_of(model, data, cached=False):
+            self.statistics.add(features, batch.y, task.weigh(batch).weight)
         self.solution = self.solve(self.statistics)
         return data[:0]
 

@@ -23,15 +23,16 @@ class ClassStatistics(Stateful):
         self.sums = self.counts.new_zeros(n_classes, n_features)
         self.products = self.counts.new_zeros((n_features, n_features) if second_moment else (0, 0))
 
-    def add(self, features: Tensor, classes: Tensor) -> None:
-        self.counts += classes.bincount(minlength=len(self.counts))
-        self.sums.index_add_(0, classes, features.double())
+    def add(self, features: Tensor, classes: Tensor, weight: Tensor | None = None) -> None:
+        weighted = features if weight is None else features * weight[:, None]
+        self.counts += classes.bincount(weight, minlength=len(self.counts))
+        self.sums.index_add_(0, classes, weighted.double())
         if self.products.numel():
-            self.products += product(features.T, features)
+            self.products += product(weighted.T, features)
 
     @property
     def means(self) -> Tensor:
-        return self.sums / self.counts.clamp(min=1).unsqueeze(1)
+        return self.sums / self.counts.clamp(min=1e-12).unsqueeze(1)
 
     def covariance(self, shrinkage: float) -> Tensor:
         """The pooled within-class covariance, moved by `shrinkage` towards its mean variance."""
@@ -51,9 +52,9 @@ class ClassStatistics(Stateful):
         return linear(features.double(), weight, bias).masked_fill_(self.counts == 0, torch.finfo(torch.float64).min)
 
 
-def features_of(model: Classifier, data: Samples) -> Iterator[tuple[Tensor, Batch]]:
+def features_of(model: Classifier, data: Samples, cached: bool = True) -> Iterator[tuple[Tensor, Batch]]:
     """The backbone's features in evaluation mode, batch by batch, without augmentation."""
     for batch in data.batches(max(_ROWS_PER_SUM, model.rows_per_pass)):
         with model.evaluating(), torch.no_grad():
-            features = torch.cat([model.features(x) for x in batch.x.split(model.rows_per_pass)])
+            features = torch.cat([model.features(x, cached) for x in batch.x.split(model.rows_per_pass)])
         yield features, batch

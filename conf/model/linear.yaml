@@ -1,0 +1,3 @@
+# No hidden layer: logistic regression.
+_target_: cl_bench.models.MLP
+hidden: []

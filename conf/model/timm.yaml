@@ -1,0 +1,6 @@
+# A pretrained backbone from timm, named by model.name.
+_target_: cl_bench.models.Timm
+name: ???
+size: null # null: the model's own, but at most four times the images'
+checkpoint: null # a local file of weights, in place of the hub
+pretrained: true
