@@ -1,4 +1,5 @@
 defaults:
+  - run
   - _self_
   - dataset: mnist
   - model: mlp
@@ -11,15 +12,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-seed: 0
 data_dir: null # null: CL_BENCH_DATA_DIR, else the user's cache folder
 download: true
-output_dir: outputs
-resume: false # true: continue or skip the same run in output_dir; or a run's folder
-figures: true
-quiet: false
-threads: null # null: PyTorch's choice, or in a sweep a worker's share of the cores
-workers: null # of a sweep; null: one per GPU, or per core
 objective: average_accuracy # the metric that a tuning sweeper is given
 
 # The scenario's budget per task. It applies while train.epochs and train.steps are both null.
@@ -44,21 +38,3 @@ trainer:
   precision: 32-true
   gradient_clip_val: null
   callbacks: []
-
-wandb:
-  mode: auto
-  project: null # null: WANDB_PROJECT, else cl_bench
-  entity: null
-  tags: []
-
-# Each run makes a folder of its own, so Hydra needs none.
-hydra:
-  output_subdir: null
-  run:
-    dir: .
-  sweep:
-    dir: ${output_dir}/sweeps/${now:%Y%m%d-%H%M%S-%f}
-    subdir: .
-  callbacks:
-    sweep:
-      _target_: cl_bench.cli.sweep.SweepStart

@@ -24,4 +24,5 @@ strategy:
     outputs: all
   replay: { capacity: 1000, batch_size: 128, fill: quota, weighting: tasks }
   agem: { capacity: 1000 }
-  icarl: { capacity: 1000, per_class: 100 }
+  # The authors' code applies its distillation temperature to iCaRL's teacher too.
+  icarl: { capacity: 1000, per_class: 100, temperature: 2.0 }

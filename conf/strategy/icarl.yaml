@@ -3,3 +3,4 @@
 _target_: cl_bench.strategies.ICaRL
 capacity: 500
 per_class: null # null: the classes so far share the capacity
+temperature: 1.0

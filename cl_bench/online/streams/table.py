@@ -1,0 +1,67 @@
+"""The user's table, row by row."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import xxhash
+
+from cl_bench.errors import DataError
+from cl_bench.online.streams.base import Block
+from cl_bench.online.streams.classification import Classification
+from cl_bench.options import Name, checked
+
+
+class Table(Classification):
+    """A CSV or Parquet file in row order. Each row is standardised by the rows up to it, and no later ones."""
+
+    changes = None
+    group_of_row: np.ndarray | None
+
+    @checked
+    def __init__(
+        self,
+        path: Path,
+        label: Name,
+        group: Name | None = None,
+        ignore: Name | list[Name] | None = None,
+        encoding: str | None = None,
+        decimal: Literal["point", "comma"] = "point",
+    ) -> None:
+        from cl_bench.tables import encoding as columns
+        from cl_bench.tables.reading import column_key, input_columns, read_table
+
+        frame = read_table(path, label, [group] if group else [], ignore, encoding=encoding, decimal=decimal)
+        try:
+            self.labels, classes = columns.indices([frame[column_key(label)]], at_least=2)
+            self.group_of_row, groups = columns.indices([frame[column_key(group)]]) if group else (None, [])
+            inputs = input_columns(frame, label, ignore)
+            # Standardising again undoes the whole file's mean and deviation, and an unseen category stays 0.
+            self.x = columns.encode(inputs, columns.fit(inputs), missing=np.nan)
+        except DataError as error:
+            raise DataError(f"{path}: {error}") from None
+        self.groups, self.length, self.width = tuple(map(str, groups)), len(frame), self.x.shape[1] + 1
+        self.targets = np.array([[0.0], [1.0]]) if len(classes) == 2 else np.eye(len(classes))
+        self.outputs = self.targets.shape[1]
+        self.fingerprint = xxhash.xxh3_128_hexdigest(self.x.tobytes() + self.labels.tobytes())
+
+    def setup(self, rounds: int, repeats: int, rng: np.random.Generator) -> None:
+        super().setup(rounds, repeats, rng)
+        self.sums = np.zeros((3, 1, self.width - 1))
+
+    def draw(self, times: np.ndarray) -> Block:
+        present = ~np.isnan(self.x[times])
+        x = np.nan_to_num(self.x[times]).astype(float)
+        count, total, squares = running = self.sums + np.cumsum([present, x, x * x], axis=1)
+        self.sums = running[:, -1:]
+        mean = total / count.clip(min=1)
+        variance = squares / count.clip(min=1) - mean**2
+        varies = present & (variance > 1e-10 * mean**2)
+        context = np.ones((len(times), self.width))
+        context[:, :-1] = np.where(varies, x - mean, 0) / np.sqrt(np.where(varies, variance, 1))
+
+        def repeated(rows: np.ndarray) -> np.ndarray:
+            return np.repeat(rows[:, None], self.repeats, axis=1)
+
+        group = None if self.group_of_row is None else repeated(self.group_of_row[times])
+        return Block(repeated(self.targets[self.labels[times]]), repeated(context), group=group)

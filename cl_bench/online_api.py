@@ -1,0 +1,65 @@
+"""`run_online`: wires a stream and a learner into the online loop and the record. Never imports torch."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from cl_bench.description import Origin, describe
+from cl_bench.errors import ConfigError
+from cl_bench.online import Adaptation, Detector, Learner, Stream
+from cl_bench.online.experiment import Experiment, OnlineSettings
+from cl_bench.results.provenance import environment
+from cl_bench.results.record import RecordedRun, new_record
+from cl_bench.results.resuming import claim_folder, is_complete
+from cl_bench.results.run_log import RunLog
+from cl_bench.results.settings import RunSettings, WandbSettings
+from cl_bench.results.views import choose_views, show_finished
+
+
+def run_online(
+    stream: Stream,
+    learner: Learner,
+    detector: Detector | None = None,
+    adaptation: Adaptation | None = None,
+    *,
+    wandb: Mapping[str, Any] | None = None,
+    origin: Origin | None = None,
+    **settings: Any,
+) -> RecordedRun:
+    """Play the learner against the stream, and record the run in a folder of its own.
+
+    `settings` are the config's `rounds`, `repeats`, `delay`, `seed`, `output_dir`, `resume`, `figures` and `quiet`.
+    """
+    origin = origin or Origin()
+    online = OnlineSettings.parse({key: settings.pop(key) for key in OnlineSettings.model_fields if key in settings})
+    run_settings = RunSettings.parse(settings)
+    parts = {"stream": stream, "learner": learner, "detector": detector, "adaptation": adaptation}
+    for (key, part), kind in zip(parts.items(), (Stream, Learner, Detector, Adaptation), strict=True):
+        if not isinstance(part, kind) and (part is not None or kind in (Stream, Learner)):
+            raise ConfigError(f"The {key} must be an instance of cl_bench.online.{kind.__name__}, not {part!r}.")
+    views = choose_views(run_settings, WandbSettings.parse(wandb))
+    experiment = Experiment(
+        copy.copy(stream), *copy.deepcopy((learner, detector, adaptation)), online, run_settings.seed
+    )
+    names = {key: part and part.default_name() for key, part in parts.items()} | {
+        "adaptation": adaptation and adaptation.action
+    }
+    record = new_record(
+        **(origin.names or names) | {"seed": run_settings.seed},
+        config=describe(origin.config or {**parts, **online.model_dump(), **run_settings.model_dump()}),
+        environment=environment(origin.command, data_fingerprint=stream.fingerprint),
+    )
+    with claim_folder(record, run_settings) as (folder, earlier):
+        if earlier is not None and is_complete(earlier):
+            show_finished(earlier, folder, run_settings)
+            return RecordedRun(earlier, folder)
+        # An unfinished run starts again: the same seed gives the same rounds.
+        with RunLog(folder, record, views, origin.started, earlier) as log:
+
+            def on_block(done: int, point: dict[str, Any] | None) -> None:
+                log.tell(lambda view: view.progress("rounds", done, experiment.rounds))
+                log.send("round", [point] if point else [])
+
+            log.update(**experiment.run(on_block))
+            log.send("loss", log.record["curves"]["loss"])
+    return RecordedRun(log.record, folder)

@@ -1,0 +1,2 @@
+# Follow the leader.
+_target_: cl_bench.online.learners.FTL

@@ -1,0 +1,3 @@
+# A linear loss with random signs.
+_target_: cl_bench.online.streams.RandomSigns
+dimensions: 5
