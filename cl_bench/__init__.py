@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cl_bench.api import load_run, run
     from cl_bench.metrics import Metric
+    from cl_bench.online_api import run_online
     from cl_bench.strategies import Strategy
 
-__all__ = ["Metric", "Strategy", "load_run", "run"]
+__all__ = ["Metric", "Strategy", "load_run", "run", "run_online"]
 
 # Importing PyTorch and Lightning takes seconds, so each name is imported on first use.
-_HOMES = {"Metric": "metrics", "Strategy": "strategies", "load_run": "api", "run": "api"}
+_HOMES = {"Metric": "metrics", "Strategy": "strategies", "load_run": "api", "run": "api", "run_online": "online_api"}
 
 
 def __getattr__(name: str) -> Any:

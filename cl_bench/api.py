@@ -1,16 +1,15 @@
 """`run`: wires a scenario, a strategy and a model into the training loop and the record."""
 
 import copy
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from cl_bench.description import describe
+from cl_bench.description import Origin, describe
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import Accuracy, Cost, Fairness, Forgetting, Metric
 from cl_bench.models import MLP
@@ -31,18 +30,9 @@ from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.settings import TrainSettings
 from cl_bench.training.trainers import Trainers
 
-__all__ = ["DEFAULT_OPTIMIZER", "Origin", "Result", "load_run", "run"]
+__all__ = ["DEFAULT_OPTIMIZER", "Result", "load_run", "run"]
 
 DEFAULT_OPTIMIZER = partial(torch.optim.Adam, lr=1e-3, fused=True)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a caller that built the objects from a config knows about the run."""
-
-    config: dict[str, Any] | None = None
-    command: str | None = None
-    started: float = field(default_factory=time.perf_counter)
 
 
 def run(

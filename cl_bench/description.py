@@ -2,14 +2,23 @@
 
 import functools
 import inspect
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
-
-from cl_bench.data import Dataset
 from cl_bench.options import Configurable
 from cl_bench.plain import plain
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a caller that built the objects from a config knows about the run."""
+
+    config: dict[str, Any] | None = None
+    command: str | None = None
+    names: dict[str, Any] | None = None
+    started: float = field(default_factory=time.perf_counter)
 
 
 def _import_path(definition: Any) -> str:
@@ -18,8 +27,8 @@ def _import_path(definition: Any) -> str:
 
 def describe(value: Any) -> Any:
     """
-    >>> describe(functools.partial(nn.Linear, bias=False))
-    {'_target_': 'torch.nn.modules.linear.Linear', 'bias': False}
+    >>> describe(functools.partial(dict, bias=False))
+    {'_target_': 'builtins.dict', 'bias': False}
     """
     if isinstance(value, Configurable):
         return {"_target_": _import_path(type(value)), **describe(value.options())}
@@ -29,9 +38,9 @@ def describe(value: Any) -> Any:
             **describe(value.keywords),
             **({"_args_": describe(value.args)} if value.args else {}),
         }
-    if isinstance(value, Dataset):
+    if hasattr(value, "fingerprint"):  # A data set
         return value.name
-    if isinstance(value, nn.Module):
+    if hasattr(value, "named_modules") and not inspect.isclass(value):
         return {"_target_": _import_path(type(value)), "layers": repr(value)}
     if inspect.isclass(value) or inspect.isfunction(value):
         return {"_target_": _import_path(value)}

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, ParamSpec, Self, TypeVar
 
@@ -72,6 +73,12 @@ class Configurable:
         instance = super().__new__(cls)
         instance._arguments = (args, kwargs)
         return instance
+
+    @classmethod
+    def default_name(cls) -> str:
+        """In records of runs made from Python: the class's own `name`, or its name in snake case."""
+        own = vars(cls).get("name")
+        return own if isinstance(own, str) and own else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
     def options(self) -> dict[str, Any]:
         args, kwargs = self._arguments

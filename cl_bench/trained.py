@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.models import Classifier
-from cl_bench.results.record import Record, read_record
+from cl_bench.results.record import Record, RecordedRun, read_record
 from cl_bench.scenarios import Spec
 from cl_bench.strategies import Strategy
 from cl_bench.strategies.composite import Composite, Strategies
@@ -21,22 +21,16 @@ from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.settings import TrainSettings
 
 
-class Result:
+class Result(RecordedRun):
     """A run's `record` and `folder`, and what it learned."""
 
     def __init__(self, record: Record, folder: Path, load_learner: Callable[[], Learner]) -> None:
-        self.record, self.folder, self._load_learner = record, folder, load_learner
-
-    def __repr__(self) -> str:
-        return f"Result({str(self.folder)!r})"
+        super().__init__(record, folder)
+        self._load_learner = load_learner
 
     @cached_property
     def learner(self) -> Learner:
         return self._load_learner()
-
-    @property
-    def metrics(self) -> dict[str, float | None]:
-        return self.record["metrics"]
 
     @property
     def model(self) -> Classifier:

@@ -21,6 +21,7 @@ from cl_bench.results.record import read_record
 from timing.workloads import CORE, LARGE, METHODS, RAW, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
+SELF_TIMED = ("online", "scaling", "loading")
 NO_VIEWS = ["figures=false", "wandb.mode=disabled"]
 
 
@@ -138,7 +139,7 @@ def passes() -> list[dict[str, Any]]:
 def main() -> None:
     groups = {"core": list(CORE), "methods": list(METHODS), "large": list(LARGE), "raw": list(RAW)}
     parser = argparse.ArgumentParser(description=__doc__)
-    known = ", ".join([*groups, "overheads", "passes", *WORKLOADS])
+    known = ", ".join([*groups, "overheads", "passes", *SELF_TIMED, *WORKLOADS])
     parser.add_argument("parts", nargs="*", default=["core"], help=f"any of {known} (default: core)")
     parser.add_argument("--repeats", type=int, default=1, help="of which the median is shown")
     parser.add_argument("--cifar-npz", help="a sample of CIFAR-10 to use in place of the full set")
@@ -146,7 +147,9 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(known.split(", ")):
         parser.error(f"{min(unknown)} is not one of {known}")
     for part in arguments.parts:
-        if part in ("overheads", "passes"):
+        if part in SELF_TIMED:
+            rows = json.loads(python("-m", f"timing.{part}").printed.splitlines()[-1])
+        elif part in ("overheads", "passes"):
             rows = overheads(arguments.repeats) if part == "overheads" else passes()
         else:
             rows = [side_by_side(name, arguments.repeats, arguments.cifar_npz) for name in groups.get(part, [part])]

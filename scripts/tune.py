@@ -20,15 +20,15 @@ GRIDS: dict[str, list[float]] = {
     "ewc.strength": [1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7],
     "lora.scale": [1.0, 4.0, 16.0],
     "l2.strength": [0.01, 0.1, 1.0, 10.0],
-    "si.strength": [1.0, 10.0, 100.0, 1e3, 1e4],
+    "si.strength": [1.0, 10.0, 100.0, 1e3, 1e4, 1e5],
     "mas.strength": [1e-3, 0.01, 0.1, 1.0, 10.0],
-    "lwf.strength": [0.1, 0.3, 1.0, 3.0],
-    "der.alpha": [0.03, 0.1, 0.3, 1.0],
-    "derpp.alpha": [0.03, 0.1, 0.3, 1.0],
+    "lwf.strength": [0.1, 0.3, 1.0, 3.0, 10.0],
+    "der.alpha": [0.03, 0.1, 0.3, 1.0, 3.0],
+    "derpp.alpha": [0.03, 0.1, 0.3, 1.0, 3.0],
     "gem.margin": [0.0, 0.5, 1.0],
     "gdumb.passes": [10, 30, 100],
     "packnet.retrain": [0.25, 0.5, 0.75],
-    "gpm.threshold": [0.9, 0.97, 0.99, 0.997],
+    "gpm.threshold": [0.7, 0.8, 0.9, 0.97, 0.99, 0.997],
 }
 # These fit all tasks at once in effect, so one search on the features that they are meant for serves all.
 CLOSED_FORM_GRIDS = {"ridge.strength": [1e-5, 1e-4, 1e-3, 0.01], "slda.shrinkage": [1e-5, 1e-4, 1e-3, 0.01]}

@@ -11,6 +11,7 @@ from torch import nn
 from cl_bench import Strategy, run
 from cl_bench.data import Dataset, Split
 from cl_bench.models import MLP
+from cl_bench.online.experiment import Experiment, OnlineSettings
 
 ROOT = Path(__file__).resolve().parent.parent
 SMALL = ["dataset=mnist_5k", "model.hidden=[32]", "figures=false"]
@@ -102,3 +103,8 @@ def read_offline_run(folder):
         "artifacts": of("artifact"),
         "exit_code": of("exit")[0]["exit_code"],
     }
+
+
+def play(stream, learner, detector=None, adaptation=None, seed=0, **settings):
+    """An online run's sections, without a record. The objects are used as they are, so tests can look at them."""
+    return Experiment(stream, learner, detector, adaptation, OnlineSettings(**settings), seed).run(lambda *_: None)

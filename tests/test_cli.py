@@ -197,4 +197,4 @@ def test_a_terminal_gets_a_progress_bar():
         check=True,
         env={**os.environ, "TQDM_NCOLS": "80", "TQDM_NROWS": "24"},
     )
-    assert "step/s" in os.read(leader, 10000).decode()
+    assert "task 1/1" in os.read(leader, 10000).decode()

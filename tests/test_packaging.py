@@ -23,7 +23,7 @@ LAYERS = [
     "results",
     "interop",
 ]
-LAYERS += ["description", "trained", "api", "testing", "cli", "__main__"]
+LAYERS += ["description", "trained", "api", "online_api", "testing", "cli", "__main__"]
 
 
 def test_imports_go_one_way():
@@ -37,7 +37,7 @@ def test_imports_go_one_way():
 
 def test_the_light_packages_never_import_torch():
     code = (
-        "import importlib, pkgutil, sys, cl_bench, cl_bench.metrics, cl_bench.tables.encoding\n"
+        "import importlib, pkgutil, sys, cl_bench, cl_bench.metrics, cl_bench.online_api, cl_bench.tables.encoding\n"
         "import cl_bench.results as results\n"
         "for module in pkgutil.walk_packages(results.__path__, 'cl_bench.results.'):\n"
         "    importlib.import_module(module.name)\n"
@@ -66,7 +66,8 @@ def test_the_wheel_has_every_file_and_every_config_composes(installed):
         "import hydra, json\n"
         "from cl_bench.cli.catalog import CONFIG_FOLDER, read_catalog\n"
         "with hydra.initialize_config_dir(str(CONFIG_FOLDER), version_base='1.3'):\n"
-        "    done = [hydra.compose('config', [f'{g}={n}']) for g, names in read_catalog({}).items() for n in names]\n"
+        "    track = lambda g: 'online' if g in ('stream', 'learner', 'detector', 'adaptation') else 'config'\n"
+        "    done = [hydra.compose(track(g), [f'{g}={n}']) for g, names in read_catalog({}).items() for n in names]\n"
         "print(json.dumps([str(CONFIG_FOLDER), len(done)]))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], env=installed)

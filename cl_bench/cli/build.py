@@ -9,14 +9,29 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from cl_bench.cli.heavy_imports import import_training
-from cl_bench.cli.job import Job
+from cl_bench.cli.job import ONLINE_PARTS, Job
+from cl_bench.description import Origin
 from cl_bench.errors import ConfigError
 
 
 def run_job(job: Job) -> Any:
     job.enter()
+    return _run_online(job) if job.online else _run_tasks(job)
+
+
+def _run_online(job: Job) -> Any:
+    from cl_bench.online.experiment import OnlineSettings
+    from cl_bench.online_api import run_online
+
+    config, origin = job.config, Origin(job.config, job.command, job.names)
+    parts: dict[str, Any] = {group: factory(config[group], group)() for group in ONLINE_PARTS if config.get(group)}
+    settings = {key: config[key] for key in OnlineSettings.model_fields}
+    return run_online(**parts, wandb=config["wandb"], origin=origin, **settings, **job.run_settings)
+
+
+def _run_tasks(job: Job) -> Any:
     import_training()
-    from cl_bench.api import Origin, run
+    from cl_bench.api import run
 
     config = job.config
     origin = Origin(config, job.command)

@@ -11,7 +11,19 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the folder inside the package; a checkout has it beside the package.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 ENTRY_POINT_GROUP = "cl_bench.configs"
-GROUPS = ("scenario", "strategy", "dataset", "model", "optimizer", "metrics", "experiment")
+GROUPS = (
+    "scenario",
+    "strategy",
+    "dataset",
+    "model",
+    "optimizer",
+    "metrics",
+    "experiment",
+    "stream",
+    "learner",
+    "detector",
+    "adaptation",
+)
 
 
 @dataclass(frozen=True)

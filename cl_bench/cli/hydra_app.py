@@ -27,7 +27,9 @@ def _quoted(text: str) -> str:
     return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
 
 
-def launch(flags: list[str], arguments: list[str], plugin_folders: dict[str, Path], catalog: Catalog) -> None:
+def launch(
+    config_name: str, flags: list[str], arguments: list[str], plugin_folders: dict[str, Path], catalog: Catalog
+) -> None:
     register_resolvers()
     plan.reset()
     # Hydra then raises its errors, where it would print them and exit.
@@ -39,7 +41,7 @@ def launch(flags: list[str], arguments: list[str], plugin_folders: dict[str, Pat
     at = next((i for i, word in enumerate(arguments) if "=" in word and not word.startswith("-")), 0)
     sys.argv[1:] = [*flags, *arguments[:at], *own, *arguments[at:]]
     try:
-        hydra.main(str(CONFIG_FOLDER), "config", version_base="1.3")(hydra_task)()
+        hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(hydra_task)()
     except MissingConfigException as error:
         raise _unknown_name(error, catalog) from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:

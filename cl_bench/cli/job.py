@@ -16,6 +16,8 @@ from cl_bench.options import Section, Setting
 from cl_bench.results.settings import RunSettings, WandbSettings
 from cl_bench.training.settings import TrainSettings
 
+ONLINE_PARTS = ("stream", "learner", "detector", "adaptation")
+
 
 class _Workers(Section):
     workers: PositiveInt | None = None
@@ -37,10 +39,14 @@ class Job:
     working_dir: str
 
     @property
+    def online(self) -> bool:
+        return "stream" in self.config
+
+    @property
     def command(self) -> str:
         """The command that makes this run alone."""
         folders = [word for folder in self.config_dirs for word in ("--config-dir", folder)]
-        return shlex.join(["python", "-m", "cl_bench", *folders, *self.overrides])
+        return shlex.join(["python", "-m", "cl_bench", *["online"] * self.online, *folders, *self.overrides])
 
     @property
     def run_settings(self) -> dict[str, Any]:
@@ -65,7 +71,24 @@ def compose_job(cfg: DictConfig) -> Job:
         config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise ConfigError(f"This choice needs {error.full_key}=...") from None
-    for group in ("scenario", "dataset", "model", "optimizer", "train", "trainer", "wandb", "strategy", "metrics"):
+    names = (_settle_online if "stream" in config else _settle_tasks)(config, choices, overrides) | {
+        "seed": config["seed"]
+    }
+    folders = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
+    job = Job(config, names, overrides, folders, hydra.runtime.cwd)
+    WandbSettings.parse(config["wandb"])
+    RunSettings.parse(job.run_settings)
+    _Workers.parse({"workers": config["workers"]})
+    return job
+
+
+def _settle_online(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:
+    return {group: choices[group] if config.get(group) else None for group in ONLINE_PARTS}
+
+
+def _settle_tasks(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:
+    """Fill in what depends on the choices, and return the record's names."""
+    for group in ("scenario", "dataset", "model", "optimizer", "train", "trainer", "strategy", "metrics"):
         if not isinstance(config.setdefault(group, {}), dict):
             raise ConfigError(f"{group}={config[group]} is not a choice. `--help` lists them.")
     for group in ("strategy", "metrics"):
@@ -80,16 +103,10 @@ def compose_job(cfg: DictConfig) -> Job:
         "setting": config["scenario"].get("setting"),
         "dataset": choices["dataset"],
         "strategy": "+".join(config["strategy"]),
-        "seed": config["seed"],
     }
-    folders = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
-    job = Job(config, names, overrides, folders, hydra.runtime.cwd)
     TrainSettings.parse(config["train"])
-    WandbSettings.parse(config["wandb"])
-    RunSettings.parse(job.run_settings)
     _ScenarioSetting.parse({"setting": names["setting"]})
-    _Workers.parse({"workers": config["workers"]})
-    return job
+    return names
 
 
 def _chosen(group: str, nodes: dict[str, Any], overrides: list[str]) -> dict[str, Any]:

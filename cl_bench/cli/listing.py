@@ -21,7 +21,7 @@ def print_list(catalog: Catalog, import_folders: list[Path]) -> None:
         rows = [
             [
                 name,
-                *([_support(group, name, choices)] if group in ("strategy", "scenario") else []),
+                *([_support(group, name, choices)] if group in ("strategy", "scenario", "stream", "learner") else []),
                 choice.description + ("" if choice.provider == "cl_bench" else f" [plugin: {choice.provider}]"),
             ]
             for name, choice in sorted(choices.items())
@@ -42,6 +42,8 @@ def _support(group: str, name: str, choices: dict[str, Choice]) -> str:
     # One broken plugin should not hide the rest.
     with suppress(Exception):
         definition: Any = get_class(_target(group, name, choices))
+        if group in ("stream", "learner"):
+            return definition.kind if group == "stream" else ", ".join(definition.plays)
         if group == "scenario":
             return ", ".join(definition.settings)
         settings = "task" if "task_identity" in definition.needs else ", ".join(get_args(Setting))

@@ -16,6 +16,7 @@ usage:
   python -m cl_bench 'strategy=[replay,ewc]' scenario=rotated_mnist        strategies compose
   python -m cl_bench -m strategy=naive,ewc,replay seed=0,1,2               a sweep
   python -m cl_bench compare DIR... [--html FILE]                          means and error bars
+  python -m cl_bench online stream=guessing_game learner=ftl               the round-by-round track
   python -m cl_bench list                                                  each choice, described
 
 choices:
@@ -26,6 +27,7 @@ common keys:
   train.epochs=1 or train.steps=500    train.batch_size=128    optimizer.lr=0.001
   strategy.ewc.strength=1e4            strategy.replay.capacity=500
   seed=0   data_dir=DIR   output_dir=DIR   resume=true   wandb.mode=auto|online|offline|disabled
+  online: rounds=2000   repeats=20   delay=0
 
 `--config-dir DIR` adds your own choices, and `--cfg job --resolve` prints a command's keys and values.
 """
@@ -58,7 +60,9 @@ def dispatch(arguments: list[str]) -> None:
     else:
         from cl_bench.cli.hydra_app import launch
 
+        track, rest = ("online", rest[1:]) if rest[:1] == ["online"] else ("config", rest)
         launch(
+            track,
             [*["--multirun"] * flags.multirun, *(f"--config-dir={folder}" for folder in given)],
             rest,
             installed,

@@ -53,7 +53,7 @@ class SweepStart(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         plan.folder = Path(config.hydra.sweep.dir).absolute()
         if _runs_here(config.hydra):
-            workers.start_importing()
+            workers.start_importing(with_torch="stream" not in config)
         # Optuna's own default is to minimise, which would find the least accurate settings.
         chosen = any("hydra.sweeper.direction" in override for override in config.hydra.overrides.hydra)
         if "direction" in config.hydra.sweeper and not chosen:
@@ -70,7 +70,7 @@ def hydra_task(cfg: DictConfig) -> float | None:
         if only_compose:
             plan.jobs.append(job)
             return None
-        if _tunes(hydra) and not job.config["scenario"].get("validation"):
+        if _tunes(hydra) and not job.online and not job.config["scenario"].get("validation"):
             raise ConfigError("A sweeper that tunes must not see the test set. Add scenario.validation=0.1.")
         outcome = attempt(job)
         if _tunes(hydra):

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from cl_bench.cli.job import Job
 from cl_bench.cli.outcome import Outcome, attempt, record_failure
 from cl_bench.errors import TerminatedError
@@ -18,12 +20,14 @@ _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
 _CONTEXT: Any = multiprocessing.get_context("forkserver" if _CAN_FORK else "spawn")
 
 
-def start_importing() -> None:
+def start_importing(with_torch: bool) -> None:
     """Begin the workers' imports, which then go on while the driver composes the jobs."""
     if _CAN_FORK:
         from multiprocessing import forkserver
 
-        _CONTEXT.set_forkserver_preload(["cl_bench.cli.preload", "cl_bench.cli.workers"])
+        _CONTEXT.set_forkserver_preload(
+            ["cl_bench.cli.preload" if with_torch else "cl_bench.online_api", "cl_bench.cli.workers"]
+        )
         forkserver.ensure_running()
 
 
@@ -37,21 +41,27 @@ def share_out(cores: int, gpus: int, n_jobs: int, asked: int | None) -> tuple[in
     return workers, max(1, cores // workers)
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _report_hardware(connection: Connection) -> None:
     import torch
 
     # PyTorch's count of threads heeds OMP_NUM_THREADS and leaves out hyper-threads.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    connection.send((min(cores, torch.get_num_threads()), torch.cuda.device_count()))
+    connection.send((min(_cores(), torch.get_num_threads()), torch.cuda.device_count()))
 
 
-def _serve(connection: Connection, threads: int, gpu: int | None) -> None:
+def _serve(connection: Connection, threads: int, gpu: int | None, online: bool) -> None:
     if gpu is not None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
-    import torch
+    if online:
+        threadpool_limits(threads)
+    else:
+        import torch
 
-    torch.set_num_threads(threads)
+        torch.set_num_threads(threads)
     # Out of the terminal's reach: the driver passes a Ctrl-C on as SIGTERM, once.
     if hasattr(os, "setpgrp"):
         os.setpgrp()
@@ -83,8 +93,9 @@ def _start(target: Any, *args: Any) -> tuple[Any, Connection]:
 
 def run_all(jobs: Sequence[Job]) -> Iterator[Outcome]:
     """Outcomes as they come. A worker that dies fails its job alone, and is replaced."""
-    cores, gpus = _start(_report_hardware)[1].recv()
-    if all(job.config.get("trainer", {}).get("accelerator", "cpu") == "cpu" for job in jobs):
+    online = jobs[0].online
+    cores, gpus = (_cores(), 0) if online else _start(_report_hardware)[1].recv()
+    if gpus and all(job.config["trainer"].get("accelerator") == "cpu" for job in jobs):
         gpus = 0
     fixed_threads = max(job.config["threads"] or 1 for job in jobs)
     asked = jobs[0].config["workers"] or (None if gpus else max(1, cores // fixed_threads))
@@ -94,7 +105,7 @@ def run_all(jobs: Sequence[Job]) -> Iterator[Outcome]:
 
     def hand_on(slot: int, connection: Any = None) -> None:
         if waiting and connection is None:
-            process, connection = _start(_serve, threads, slot % gpus if gpus else None)
+            process, connection = _start(_serve, threads, slot % gpus if gpus else None, online)
             processes.append(process)
         if waiting:
             busy[connection] = slot, waiting.popleft()

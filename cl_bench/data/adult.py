@@ -8,7 +8,7 @@ from torchvision.datasets.utils import download_url
 
 from cl_bench.data.dataset import Dataset
 from cl_bench.data.location import data_folder, ensure_files
-from cl_bench.data.table import column_values, from_frame
+from cl_bench.data.table import from_frame
 from cl_bench.errors import DataError
 from cl_bench.options import checked
 
@@ -26,7 +26,8 @@ def adult(group: Attribute | list[Attribute] = "sex", data_dir: Path | None = No
     """Whether 48,842 people earn over $50,000. The census's sampling weight is not an input; sex and race are."""
     import pandas as pd
 
-    from cl_bench.tables.reading import read_table, tidy
+    from cl_bench.tables.encoding import indices
+    from cl_bench.tables.reading import as_list, read_table, tidy
 
     root = data_folder(data_dir)
     ensure_files("Adult", root, list(ROWS), _fetch, download)
@@ -37,8 +38,8 @@ def adult(group: Attribute | list[Attribute] = "sex", data_dir: Path | None = No
             raise DataError(f"{root / file} has {len(part):,} rows, not {rows:,}. Delete it to download it again.")
     frame = pd.concat(parts, ignore_index=True)
     frame = tidy(frame.assign(income=frame["income"].astype(str).str.rstrip(".")))
-    groups = [frame[name] for name in ([group] if isinstance(group, str) else group)]
-    columns = {"y": column_values([frame["income"]]), "group": column_values(groups)}
+    groups = [frame[name] for name in as_list(group)]
+    columns = {"y": indices([frame["income"]]), "group": indices(groups)}
     return from_frame("adult", frame.drop(columns="income"), columns, np.arange(len(frame)) >= len(parts[0]))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,8 +16,6 @@ from cl_bench.options import Name, Share, checked
 
 if TYPE_CHECKING:
     import pandas as pd
-
-MAX_VALUES = 1000
 
 
 @checked
@@ -40,31 +37,29 @@ def table(
     order of the column `time` (or of the file). A window is tested on its last rows, other tasks on a
     stratified share.
     """
-    from cl_bench.tables.reading import column_key, read_table
+    from cl_bench.tables.encoding import MAX_VALUES, indices
+    from cl_bench.tables.reading import as_list, column_key, input_columns, read_table
 
     if task is not None and (time is not None or windows is not None):
         raise ConfigError("Give dataset.task, or dataset.time and dataset.windows, not both.")
-    groups, ignored = ([names] if isinstance(names, str) else names or [] for names in (group, ignore))
+    groups = as_list(group)
     named = [name for name in (task, time) if name is not None]
-    frame = read_table(
-        path, label, [*groups, *named], ignored, encoding=encoding, decimal="." if decimal == "point" else ","
-    )
+    frame = read_table(path, label, [*groups, *named], ignore, encoding=encoding, decimal=decimal)
     try:
         if time is not None:
             frame = frame.iloc[_time_order(frame[column_key(time)])]
-        columns = {"y": column_values([frame[column_key(label)]])}
+        columns = {"y": indices([frame[column_key(label)]], at_least=2)}
         if groups:
-            columns["group"] = column_values([frame[column_key(name)] for name in groups])
+            columns["group"] = indices([frame[column_key(name)] for name in groups])
         if time is not None or windows is not None:
             columns["task"], is_test = _windows(len(frame), windows or 5, test_share)
         else:
             strata = columns["y"][0]
             if task is not None:
-                columns["task"] = column_values([frame[column_key(task)]])
+                columns["task"] = indices([frame[column_key(task)]])
                 strata = strata + MAX_VALUES * columns["task"][0]
             is_test = fixed_test_mask(strata, test_share)
-        inputs = frame.drop(columns=list({column_key(name) for name in (label, *named, *ignored)}), errors="ignore")
-        return from_frame("table", inputs, columns, is_test)
+        return from_frame("table", input_columns(frame, label, named, ignore), columns, is_test)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
 
@@ -73,32 +68,14 @@ def from_frame(name: str, inputs: pd.DataFrame, columns: dict[str, Any], is_test
     """`columns` holds (index per row, values) for `y`, and optionally for `group` and `task`."""
     from pandas.util import hash_pandas_object
 
-    from cl_bench.tables.encoding import check_features
-
-    check_features(inputs)
-    if len(columns["y"][1]) < 2 or is_test.all() or not is_test.any():
-        raise DataError("it needs at least two classes, and enough rows for a training and a test split.")
+    if is_test.all() or not is_test.any():
+        raise DataError("it has too few rows for a training and a test split.")
     hashes = torch.from_numpy(hash_pandas_object(inputs, index=False).to_numpy().astype(np.int64))[:, None]
     train, test = (
         Split(hashes[rows], **{key: codes[rows] for key, (codes, _) in columns.items()}) for rows in (~is_test, is_test)
     )
     names = [columns[key][1] if key in columns else None for key in ("group", "task")]
     return Dataset(name, train, test, columns["y"][1], names[0], names[1], frames=(inputs[~is_test], inputs[is_test]))
-
-
-def column_values(columns: Sequence[pd.Series]) -> tuple[np.ndarray, list[int | str]]:
-    from cl_bench.tables.encoding import indices
-
-    parts = [indices(column) for column in columns]
-    for column, (_, values) in zip(columns, parts, strict=True):
-        if len(values) > MAX_VALUES:
-            raise DataError(f"the column '{column.name}' has {len(values):,} values; the limit is {MAX_VALUES:,}.")
-    if len(parts) == 1:
-        return parts[0]
-    found, codes = np.unique(np.stack([codes for codes, _ in parts], axis=1), axis=0, return_inverse=True)
-    return codes.ravel(), [
-        " & ".join(str(values[i]) for i, (_, values) in zip(row, parts, strict=True)) for row in found
-    ]
 
 
 def _time_order(column: pd.Series) -> np.ndarray:
@@ -117,7 +94,7 @@ def _time_order(column: pd.Series) -> np.ndarray:
 
 
 def _windows(n_rows: int, count: int, test_share: float) -> tuple[tuple[np.ndarray, list[int | str]], np.ndarray]:
-    if count > min(n_rows // 2, MAX_VALUES):
+    if count > n_rows // 2:
         raise DataError(f"its {n_rows:,} rows cannot make {count:,} windows.")
     window, position = np.divmod(np.arange(n_rows) * count, n_rows)
     return (window, [f"window {index + 1}" for index in range(count)]), position >= (1 - test_share) * n_rows

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -81,7 +80,7 @@ class Metric(Configurable):
 
     @property
     def name(self) -> str:
-        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        return self.default_name()
 
     def measure(self, stage: Stage) -> Any:
         """Numbers, arrays, lists and dicts that describe one stage. They come back as JSON would hold them."""

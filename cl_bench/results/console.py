@@ -7,7 +7,7 @@ from pathlib import Path
 from tabulate import tabulate
 from tqdm import tqdm
 
-from cl_bench.results.record import FILE_NAME, Record
+from cl_bench.results.record import FILE_NAME, Record, is_online, method_name
 from cl_bench.results.run_log import View
 from cl_bench.results.wording import SETTINGS, percent, quantity
 
@@ -35,6 +35,9 @@ class Console(View):
         self.bar: tqdm | None = None
 
     def start(self, record: Record, folder: Path) -> None:
+        if is_online(record):
+            print(f"{method_name(record)} on {record['stream']}, seed {record['seed']}", flush=True)
+            return
         print(
             f"{record['strategy']} on {record['scenario']} ({record['dataset']}, {len(record['tasks'])} tasks, "
             f"{record['setting']} setting), seed {record['seed']}\n{textwrap.fill(SETTINGS[record['setting']], 100)}",
@@ -46,9 +49,7 @@ class Console(View):
 
     def progress(self, label: str, done: int, total: int) -> None:
         if self.bar is None:
-            self.bar = tqdm(
-                desc=label, initial=done, total=total, unit="step", leave=False, disable=not sys.stderr.isatty()
-            )
+            self.bar = tqdm(desc=label, initial=done, total=total, leave=False, disable=not sys.stderr.isatty())
         self.bar.update(done - self.bar.n)
 
     def _close_bar(self) -> None:
@@ -58,7 +59,8 @@ class Console(View):
 
     def update(self, record: Record) -> None:
         self._close_bar()
-        matrix = record["accuracy_matrix"]
+        if not (matrix := record.get("accuracy_matrix")):
+            return
         stage = len(matrix[0])
         seen = [row[-1] for row in matrix[:stage]]
         if None not in seen:
@@ -76,6 +78,21 @@ class Console(View):
 
 
 def summary(record: Record) -> str:
+    parts = [_online_summary(record) if is_online(record) else _matrix_table(record)]
+    if groups := record.get("groups"):
+        parts.append(_group_table(groups))
+    if record["metrics"]:
+        parts.append(table([[name, quantity(name, value)] for name, value in record["metrics"].items()]))
+    return "\n\n".join(parts)
+
+
+def _online_summary(record: Record) -> str:
+    interval = (record["growth"] or {}).get("ci95")
+    exponent = " The regret's exponent is within [{:.2f}, {:.2f}], at 95%.".format(*interval) if interval else ""
+    return f"Rounds counted: {record['rounds_counted']:,}. Means over repeats: {record['repeats']:,}.{exponent}"
+
+
+def _matrix_table(record: Record) -> str:
     matrix = record["accuracy_matrix"]
     n_stages = len(matrix[0])
     stages = sorted({round(k * (n_stages - 1) / (_MOST_COLUMNS - 1)) for k in range(_MOST_COLUMNS)})
@@ -83,15 +100,8 @@ def summary(record: Record) -> str:
         [f"{index + 1}: {textwrap.shorten(task['name'], 24)}", *(percent(row[stage]) for stage in stages)]
         for index, (task, row) in enumerate(zip(record["tasks"], matrix, strict=True))
     ]
-    parts = [
-        f"Accuracy (%) on each task's {record['evaluated_on']} data, after training on task:\n"
-        + table(rows, ["task", *(str(stage + 1) for stage in stages)])
-    ]
-    if groups := record.get("groups"):
-        parts.append(_group_table(groups))
-    if record["metrics"]:
-        parts.append(table([[name, quantity(name, value)] for name, value in record["metrics"].items()]))
-    return "\n\n".join(parts)
+    title = f"Accuracy (%) on each task's {record['evaluated_on']} data, after training on task:"
+    return f"{title}\n{table(rows, ['task', *(str(stage + 1) for stage in stages)])}"
 
 
 def _group_table(groups: dict[str, Record]) -> str:

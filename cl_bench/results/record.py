@@ -16,6 +16,18 @@ FILE_NAME = "results.json"
 Record = dict[str, Any]
 
 
+class RecordedRun:
+    def __init__(self, record: Record, folder: Path) -> None:
+        self.record, self.folder = record, folder
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.folder)!r})"
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return self.record["metrics"]
+
+
 def timestamp() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
@@ -25,16 +37,24 @@ def new_record(**fields: Any) -> Record:
     return {**envelope, **fields, "metrics": {}, "seconds": {"total": 0.0}}
 
 
+def is_online(record: Record) -> bool:
+    return "stream" in record
+
+
 def name_fields(record: Record) -> dict[str, Any]:
-    return {key: record[key] for key in ("scenario", "setting", "dataset", "strategy")}
+    online = ("stream", "learner", "detector", "adaptation")
+    return {
+        key: record[key] for key in (online if is_online(record) else ("scenario", "setting", "dataset", "strategy"))
+    }
 
 
 def problem_name(record: Record, setting: str = "-{}") -> str:
-    return f"{record['scenario']}{setting.format(record['setting'])}"
+    return record["stream"] if is_online(record) else f"{record['scenario']}{setting.format(record['setting'])}"
 
 
 def method_name(record: Record) -> str:
-    return str(record["strategy"])
+    parts = ("learner", "detector", "adaptation") if is_online(record) else ("strategy",)
+    return "+".join(record[part] for part in parts if record[part])
 
 
 def folder_stem(record: Record) -> str:

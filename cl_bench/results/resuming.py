@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.results.identity import data_fingerprint, defining_keys, differing_keys
-from cl_bench.results.record import FILE_NAME, Record, folder_stem, new_folder, read_record
+from cl_bench.results.record import FILE_NAME, Record, folder_stem, method_name, new_folder, read_record
 from cl_bench.results.settings import RunSettings
 
 
@@ -47,11 +47,16 @@ def claim_folder(record: Record, settings: RunSettings) -> Iterator[tuple[Path, 
         lock.release()
 
 
+def _is_live(folder: Path) -> bool:
+    try:
+        with FileLock(folder / ".lock", blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
 def _changes(record: Record, earlier: Record) -> str:
-    now, then = (
-        defining_keys(record) | {"order": record.get("strategy")},
-        defining_keys(earlier) | {"order": earlier.get("strategy")},
-    )
+    now, then = (defining_keys(run) | {"method": method_name(run)} for run in (record, earlier))
     return ", ".join(f"{key} was {then.get(key)!r} and is {now.get(key)!r}" for key in differing_keys(now, then))
 
 
@@ -69,7 +74,7 @@ def _find(record: Record, output_dir: Path) -> Path | None:
             # A job that was refused before it had data has nothing to continue.
             if data_fingerprint(earlier) is not None or same_data:
                 matches.append((same_data, is_complete(earlier), earlier["seconds"]["total"], path.parent))
-        elif earlier["status"] != "finished":
+        elif earlier["status"] != "finished" and not _is_live(path.parent):
             note = f"note: the unfinished run {path.parent} has another config ({changes}), so a new run starts."
     if note and not matches:
         print(note, file=sys.stderr)

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import methodcaller
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -54,6 +55,10 @@ class RunLog:
     def update(self, **sections: Any) -> None:
         self._write(**sections)
         self.tell(lambda view: view.update(self.record))
+
+    def send(self, curve: str, points: Iterable[dict[str, Any]]) -> None:
+        for point in points:
+            self.tell(methodcaller("point", curve, point))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:

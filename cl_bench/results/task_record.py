@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from cl_bench.errors import ConfigError
@@ -80,8 +79,7 @@ class TaskRecorder:
             self._send(curve, [{**{name: row[j] for name, row in series.items()}, "step": j + 1} for j in columns])
 
     def _send(self, curve: str, points: list[Any], convert: Callable[[Any], dict[str, Any]] = dict) -> None:
-        for point in points[self.points_sent.get(curve, 0) :]:
-            self.log.tell(methodcaller("point", curve, convert(point)))
+        self.log.send(curve, map(convert, points[self.points_sent.get(curve, 0) :]))
         self.points_sent[curve] = len(points)
 
 

@@ -19,8 +19,10 @@ def choose_views(
     views: list[View] = [] if settings.quiet else [Console()]
     if settings.figures:
         from cl_bench.results.figures import TASK_DRAWINGS, Figures
+        from cl_bench.results.online_figures import ONLINE_DRAWINGS
 
-        views.append(Figures(TASK_DRAWINGS | {name: metric.draw for name, metric in (metrics or {}).items()}))
+        own = {name: metric.draw for name, metric in (metrics or {}).items()}
+        views.append(Figures({**TASK_DRAWINGS, **ONLINE_DRAWINGS, **own}))
     if (mode := choose_mode(wandb)) != "disabled":
         views.append(WandbView(mode, wandb, settings.quiet))
     return views

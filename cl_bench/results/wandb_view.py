@@ -21,7 +21,7 @@ class WandbView(View):
         self.logged_before: dict[str, float] = {}
 
     def start(self, record: Record, folder: Path) -> None:
-        names = name_fields(record)
+        names = {key: name for key, name in name_fields(record).items() if name}
         # An offline run cannot be reopened. The record has all that it had, so the new one takes its place.
         for offline_run in list(folder.glob(f"wandb/offline-run-*-{record['id']}")):
             shutil.rmtree(offline_run)

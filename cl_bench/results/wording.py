@@ -21,6 +21,12 @@ _COST_WORDS = (
     "bytes",
     "parameters",
     "delay",
+    "cost",
+    "error",
+    "risk",
+    "miss",
+    "time",
+    "exponent",
     "alarms",
 )
 

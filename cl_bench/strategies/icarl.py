@@ -1,5 +1,5 @@
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one_hot
 
@@ -16,7 +16,8 @@ class ICaRL(Distilling):
     """Herded exemplars, distillation through sigmoids, and prediction by the nearest mean of exemplars.
 
     Rebuffi et al. 2017, "iCaRL: incremental classifier and representation learning". The classes seen so
-    far share `capacity`, unless `per_class` fixes each one's part of it.
+    far share `capacity`, unless `per_class` fixes each one's part of it. A `temperature` above 1 softens
+    the teacher, as van de Ven et al. 2022 do.
 
     Departs from the paper, which has only the class setting: where a task reuses old outputs, its own
     samples are trained on their labels, and each task's classes have means of their own.
@@ -26,9 +27,12 @@ class ICaRL(Distilling):
     means: Tensor | None = None
 
     @checked
-    def __init__(self, capacity: PositiveInt = 500, per_class: PositiveInt | None = None) -> None:
+    def __init__(
+        self, capacity: PositiveInt = 500, per_class: PositiveInt | None = None, temperature: PositiveFloat = 1.0
+    ) -> None:
         self.memory = Memory(capacity)
         self.per_class = per_class
+        self.temperature = temperature
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         return data.load().join(self.memory.contents()).as_samples() if self.memory else data
@@ -38,7 +42,7 @@ class ICaRL(Distilling):
         targets = one_hot(batch.y, spec.n_outputs).float()
         if self.teacher is not None:
             taught = spec.seen_mask[now - 1] & (~spec.task_mask[now] | (batch.task < now).unsqueeze(1))
-            targets = torch.where(taught, self.teacher(step.x, batch.task).sigmoid(), targets)
+            targets = torch.where(taught, (self.teacher(step.x, batch.task) / self.temperature).sigmoid(), targets)
         # A masked logit has target 0 and costs nothing.
         logits = step.logits.masked_fill(~spec.seen_mask[now], MASKED)
         return {"task": binary_cross_entropy_with_logits(logits, targets, reduction="none").sum(1)}

@@ -1,5 +1,6 @@
 """Columns to model inputs. What is learned, is learned from the rows given to `fit` alone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,10 @@ from cl_bench.tables.reading import column_key
 
 MAX_CATEGORIES = 100
 MAX_CELLS = 10**9
-_MOST_DISTINCT = 1000
+MAX_VALUES = 1000
 
 Encoding = dict[str, dict[str, Any]]
 """By column, as plain data: `mean`, `std` and `flag_missing`, or `categories`."""
-
-
-def check_features(frame: pd.DataFrame) -> None:
-    if frame.columns.empty:
-        raise DataError("no column is left as an input.")
-    for name, column in frame.select_dtypes("category").items():
-        if (distinct := len(column.cat.categories)) > min(_MOST_DISTINCT, max(20, len(column) // 2)):
-            raise DataError(
-                f"the column '{name}' has {distinct:,} distinct texts, such as '{column.cat.categories[0]}', "
-                "so it looks like names, dates or free text. List it in ignore."
-            )
 
 
 def fit(frame: pd.DataFrame) -> Encoding:
@@ -41,7 +31,7 @@ def fit(frame: pd.DataFrame) -> Encoding:
     return encoding
 
 
-def encode(frame: pd.DataFrame, encoding: Encoding) -> np.ndarray:
+def encode(frame: pd.DataFrame, encoding: Encoding, missing: float = 0.0) -> np.ndarray:
     """Numbers are standardised, with the mean for a missing one. A category is one-hot, and all zero if unknown."""
     widths = [len(how["categories"]) if "categories" in how else 1 + how["flag_missing"] for how in encoding.values()]
     if len(frame) * sum(widths) > MAX_CELLS:
@@ -57,16 +47,29 @@ def encode(frame: pd.DataFrame, encoding: Encoding) -> np.ndarray:
             x[np.flatnonzero(hot >= 0), start + hot[hot >= 0]] = 1
         else:
             values = frame[name].to_numpy(float)
-            x[:, start] = np.nan_to_num((values - how["mean"]) / how["std"])
+            x[:, start] = np.nan_to_num((values - how["mean"]) / how["std"], nan=missing)
             if how["flag_missing"]:
                 x[:, start + 1] = np.isnan(values)
     return x
 
 
-def indices(column: pd.Series) -> tuple[np.ndarray, list[int | str]]:
-    """A label, group or task column as an index per row, and the value that each index stands for."""
-    codes, distinct = pd.factorize(column, sort=True)
-    values = [
-        value if isinstance(value, str) else int(value) if value == int(value) else str(value) for value in distinct
+def indices(columns: Sequence[pd.Series], at_least: int = 1) -> tuple[np.ndarray, list[int | str]]:
+    """Label, group or task columns as an index per row, and the value that each index stands for.
+
+    Several columns give their intersections.
+    """
+    parts = []
+    for column in columns:
+        codes, distinct = pd.factorize(column, sort=True)
+        if not at_least <= len(distinct) <= MAX_VALUES:
+            raise DataError(
+                f"the column '{column.name}' must have {at_least} to {MAX_VALUES:,} values, and has {len(distinct):,}."
+            )
+        values: list[int | str] = [v if isinstance(v, str) else int(v) if v == int(v) else str(v) for v in distinct]
+        parts.append((codes.astype(np.int64), values))
+    if len(parts) == 1:
+        return parts[0]
+    found, codes = np.unique(np.stack([codes for codes, _ in parts], axis=1), axis=0, return_inverse=True)
+    return codes.ravel(), [
+        " & ".join(str(values[i]) for i, (_, values) in zip(row, parts, strict=True)) for row in found
     ]
-    return codes.astype(np.int64), values

@@ -14,6 +14,8 @@ from cl_bench.errors import DataError
 from cl_bench.extras import import_extra
 
 MAX_BYTES = 4 * 10**9
+Names = str | Sequence[str] | None
+_MOST_DISTINCT = 1000
 _TITLE_ROWS = 50
 _DELIMITERS = ",;\t|"
 _MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
@@ -25,21 +27,41 @@ def column_key(name: object) -> str:
     return " ".join(str(name).split()).casefold()
 
 
+def as_list(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def input_columns(frame: pd.DataFrame, label: str, *others: Names) -> pd.DataFrame:
+    """The frame without those columns, checked to be fit for a model."""
+    dropped = {column_key(name) for names in (label, *others) for name in as_list(names)}
+    inputs = frame.drop(columns=list(dropped), errors="ignore")
+    if inputs.columns.empty:
+        raise DataError("no column is left as an input.")
+    for name, column in inputs.select_dtypes("category").items():
+        if (distinct := len(column.cat.categories)) > min(_MOST_DISTINCT, max(20, len(column) // 2)):
+            raise DataError(
+                f"the column '{name}' has {distinct:,} distinct texts, such as '{column.cat.categories[0]}', "
+                "so it looks like names, dates or free text. List it in ignore."
+            )
+    return inputs
+
+
 def read_table(
-    path: Path, label: str, named: Sequence[str] = (), ignore: Sequence[str] = (), **csv_options: Any
+    path: Path, label: str, named: Sequence[str] = (), ignore: Names = None, **csv_options: Any
 ) -> pd.DataFrame:
     """Columns come back under their `column_key`. `label` and the `named` ones must have a value in every row.
 
-    `csv_options` are pandas': `encoding`, `decimal`, and `names` for a file without a header.
+    `csv_options` are `decimal` (point or comma), and pandas' `encoding` and `names` for a file without a header.
     """
     path = path.expanduser()
+    csv_options["decimal"] = "," if csv_options.get("decimal") == "comma" else "."
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise DataError(f"it has {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB.")
         frame = (
             _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_csv(path, label, **csv_options)
         )
-        return tidy(frame, [label, *named], ignore, csv_options.get("decimal", "."))
+        return tidy(frame, [label, *named], as_list(ignore), csv_options["decimal"])
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
     except UnicodeError as error:

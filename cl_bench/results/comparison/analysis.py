@@ -10,9 +10,9 @@ from cl_bench.results.comparison.statistics import holm, paired_p_value, summari
 from cl_bench.results.record import Record, name_fields
 from cl_bench.results.wording import lower_is_better
 
-_HEADLINES = ("average_accuracy", "accuracy", "dynamic_regret", "static_regret")
+_HEADLINES = ("average_accuracy", "total_cost", "accuracy", "dynamic_regret", "static_regret")
 _OF_THE_METHOD = ("strategy.", "learner.", "detector.", "adaptation.", "metrics.")
-_OF_THE_DATA = ("scenario.", "dataset.", "stream.", "data", "rounds", "delay")
+_OF_THE_DATA = ("scenario.", "dataset.", "stream.", "data", "rounds", "repeats", "delay")
 
 
 @dataclass

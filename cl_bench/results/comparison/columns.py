@@ -13,10 +13,12 @@ _BESIDE = {
     "anytime_accuracy": "anytime",
     "min_accuracy": "min-ACC",
     "intransigence": "intransigence",
+    "accuracy": "accuracy",
+    "total_cost": "loss + cost",
     "static_regret": "static regret",
     "dynamic_regret": "dynamic regret",
-    "pseudo_regret": "pseudo-regret",
     "detection_delay": "delay",
+    "miss_rate": "missed",
     "false_alarms": "false alarms",
 }
 

@@ -96,6 +96,12 @@ def _check_numbers(record: Record) -> None:
         raise TypeError("a seed or a metric is not a number")
 
 
+def _scope(configuration: Configuration, key: str) -> str:
+    """`learner.step` means something else to each learner, and so does each option of a detector."""
+    part = key.partition(".")[0]
+    return f"{configuration.first[part]} {key}" if part in ("learner", "detector", "adaptation") else key
+
+
 def _mark_differences(configurations: list[Configuration]) -> None:
     by_problem = defaultdict(list)
     for configuration in configurations:
@@ -109,8 +115,11 @@ def _mark_differences(configurations: list[Configuration]) -> None:
         for configuration in neighbours:
             # A key that only some of a method's configs have differs too.
             for key in by_method[configuration.method]:
-                values[key].add(_compact(configuration.keys.get(key)))
-        differing = sorted(key for key, found in values.items() if len(found) > 1)
+                values[_scope(configuration, key)].add(_compact(configuration.keys.get(key)))
         for configuration in neighbours:
-            shown = {key: configuration.keys[key] for key in differing if configuration.keys.get(key) is not None}
+            shown = {
+                key: value
+                for key, value in sorted(configuration.keys.items())
+                if value is not None and len(values[_scope(configuration, key)]) > 1
+            }
             configuration.differs = {key: value[:8] if key == "data" else value for key, value in shown.items()}

@@ -49,9 +49,7 @@ def _section(table: Table) -> dict[str, Any]:
     cells, drawn = columns(table), table.rows[:MOST_DRAWN]
     stage_curves = {"average_accuracy": "Accuracy on the tasks so far", "worst_group_accuracy": "The worst group"}
     stage_curves["equal_opportunity_gap"] = "The gap in true positive rates"
-    round_curves = {
-        name: name.replace("_", " ").capitalize() for name in ("static_regret", "dynamic_regret", "pseudo_regret")
-    }
+    round_curves = {name: name.replace("_", " ").capitalize() for name in ("static_regret", "dynamic_regret")}
     figures = [
         *(charts.curve_chart(drawn, "stage", name, title, "after task", True) for name, title in stage_curves.items()),
         *(charts.curve_chart(drawn, "round", name, title, "round", False) for name, title in round_curves.items()),
