@@ -81,6 +81,16 @@ def test_the_numbers(cli, real_runs):
     assert against_joint["naive"]["difference"]["mean"] == pytest.approx((scores["naive"] - scores["joint"]).mean())
 
 
+def test_the_terminal_table_has_the_headline_columns(cli, real_runs):
+    headings, _, best = cli("compare", real_runs[0])[1].splitlines()[1:4]
+    assert headings.split()[:4] == ["method", "seeds", "accuracy", "%"]
+    assert headings.split()[-3:] == ["seconds", "memory", "MB"]
+    scores = max(
+        ([100 * run["metrics"]["average_accuracy"] for run in runs] for runs in real_runs[1].values()), key=sum
+    )
+    assert f"{np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}" in best
+
+
 def test_different_configs_or_data_are_never_pooled_and_repeats_count_once(cli, store):
     store("a")
     store("b", seed=1, config={"seed": 1, "output_dir": "elsewhere"})

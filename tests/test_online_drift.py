@@ -55,7 +55,7 @@ def test_watching_a_subgroup_finds_what_the_whole_hides():
         play(
             ConceptDrift(affects="minority", changes=1, minority=0.04),
             Logistic(),
-            detectors.MovingWindow(group=group),
+            detectors.CUSUM(group=group),
             rounds=8000,
         )["metrics"]
         for group in (None, "minority")

@@ -1,6 +1,7 @@
 """A table file as a frame of numeric and categorical columns, indexed by the file's row numbers."""
 
 import csv
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from itertools import islice
@@ -24,7 +25,11 @@ _NUMBER_LIKE = r"[-+−(]?[$€£]? ?[\d.,' \u00a0\u202f]*\d[\d.,' \u00a0\u202f]
 
 def column_key(name: object) -> str:
     """Columns and categories are the same whatever their letter case and the spaces around them."""
-    return " ".join(str(name).split()).casefold()
+    return _neat(name).casefold()
+
+
+def _neat(text: object) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(text)).split())
 
 
 def as_list(names: Names) -> list[str]:
@@ -152,7 +157,7 @@ def _typed(column: pd.Series, required: bool, decimal: str) -> pd.Series:
         column = column.astype(str).where(column.notna())
     if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
         codes, distinct = pd.factorize(column)
-        texts = pd.Series(distinct.astype(object), dtype=object).map(lambda value: " ".join(str(value).split()))
+        texts = pd.Series(distinct.astype(object), dtype=object).map(_neat)
         keys = texts.astype(str).str.casefold()
         absent = keys.isin(_MISSING)
         points = keys if decimal == "." else keys.str.replace(".", "x").str.replace(decimal, ".")

@@ -70,6 +70,7 @@ def columns(table: Table) -> dict[str, list[Cell]]:
     """By heading. A column with nothing in it is left out."""
     rows, metric = table.rows, table.metric
     baselines = {row.versus["baseline"] for row in rows if row.versus}
+    beside = [name for name in _BESIDE if name != metric and any(name in row.metrics for row in rows)]
     baseline = baselines.pop() if len(baselines) == 1 else "baseline"
     found = {
         "method": [Cell(row.configuration.label, row.configuration.label) for row in rows],
@@ -79,7 +80,7 @@ def columns(table: Table) -> dict[str, list[Cell]]:
         f"vs {baseline.partition(' ')[0]}": [_difference(row, metric) for row in rows],
         "p (Holm)": [_p_value(row) for row in rows],
         "gap closed %": [Cell(percent(row.gap_closed, 0), row.gap_closed) for row in rows],
-        **{_title(name): [_mean(row, name) for row in rows] for name in _BESIDE if name != metric},
+        **{_title(name): [_mean(row, name) for row in rows] for name in beside},
         "seconds": [_mean(row, "seconds", spread=False) for row in rows],
         "memory MB": [_megabytes(row) for row in rows],
     }
