@@ -1,1 +1,43 @@
-{}
+# Written by scripts/tune.py, from validation data. By scenario and setting.
+split_mnist:
+  class:
+    der.alpha: 1.0
+    derpp.alpha: 1.0
+    ewc.strength: 10000.0
+    gdumb.passes: 100
+    gem.margin: 1.0
+    gpm.threshold: 0.9
+    l2.strength: 0.01
+    lora.scale: 16.0
+    lwf.strength: 0.3
+    mas.strength: 10.0
+    packnet.retrain: 0.5
+    ridge.strength: 1.0e-05
+    si.strength: 1000.0
+    slda.shrinkage: 1.0e-05
+  domain:
+    der.alpha: 1.0
+    derpp.alpha: 1.0
+    ewc.strength: 1000000.0
+    gdumb.passes: 30
+    gem.margin: 1.0
+    gpm.threshold: 0.99
+    l2.strength: 1.0
+    lora.scale: 16.0
+    lwf.strength: 3.0
+    mas.strength: 1.0
+    packnet.retrain: 0.25
+    si.strength: 10000.0
+  task:
+    der.alpha: 0.3
+    derpp.alpha: 0.3
+    ewc.strength: 10000.0
+    gdumb.passes: 100
+    gem.margin: 0.5
+    gpm.threshold: 0.9
+    l2.strength: 0.1
+    lora.scale: 4.0
+    lwf.strength: 1.0
+    mas.strength: 0.1
+    packnet.retrain: 0.5
+    si.strength: 1000.0

@@ -33,6 +33,12 @@ vandeven2022_split_mnist:
     transcription; SI is from van de Ven and Tolias 2019. The spread is a standard error over 20 seeds.
   spread_is_of_runs: null
   seeds: 3
+  notes:
+    - >-
+      iCaRL's cell rests on a detail of the authors' code: it divides the teacher's logits by 2 before the
+      sigmoid, which the original iCaRL does not. The protocol sets `strategy.icarl.temperature=2`; at 1, the
+      same seeds give 90.37 ± 0.60, a miss. In the domain setting, and for A-GEM in the class setting, the
+      class order moves the result by many points, so three seeds make only a loose check.
   cells:
     task:
       naive: [84.32, 0.99]

@@ -8,13 +8,23 @@ import argparse
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import cast
 
+import torch
 import yaml
+from tabulate import tabulate
 
+from cl_bench import run
 from cl_bench.cli.resolvers import TUNED_FILE
+from cl_bench.data import mnist, mnist_5k
+from cl_bench.models import RandomConv
 from cl_bench.results.record import read_record
+from cl_bench.scenarios import ClassSplit
+from cl_bench.strategies import SLDA, Ridge
+from cl_bench.strategies.parts.statistics import features_of
 
 GRIDS: dict[str, list[float]] = {
     "ewc.strength": [1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7],
@@ -30,13 +40,11 @@ GRIDS: dict[str, list[float]] = {
     "packnet.retrain": [0.25, 0.5, 0.75],
     "gpm.threshold": [0.7, 0.8, 0.9, 0.97, 0.99, 0.997],
 }
-# These fit all tasks at once in effect, so one search on the features that they are meant for serves all.
-CLOSED_FORM_GRIDS = {"ridge.strength": [1e-5, 1e-4, 1e-3, 0.01], "slda.shrinkage": [1e-5, 1e-4, 1e-3, 0.01]}
 # (scenario, setting): options, and the number of seeds.
 PLAN = {
     ("split_mnist", "task"): (list(GRIDS), 2),
     ("split_mnist", "domain"): (list(GRIDS), 1),
-    ("split_mnist", "class"): ([*GRIDS, *CLOSED_FORM_GRIDS], 1),
+    ("split_mnist", "class"): (list(GRIDS), 1),
     ("rotated_mnist", "domain"): (list(GRIDS), 1),
     ("permuted_mnist", "domain"): (["ewc.strength", "lora.scale"], 1),
     ("split_cifar10", "task"): (["ewc.strength", "lora.scale"], 1),
@@ -46,9 +54,7 @@ HEADER = "# Written by scripts/tune.py, from validation data. By scenario and se
 
 def search(scenario: str, setting: str, option: str, seeds: int, extra: list[str], output_dir: Path) -> float:
     strategy, key = option.split(".")
-    values = GRIDS.get(option) or CLOSED_FORM_GRIDS[option]
-    if option in CLOSED_FORM_GRIDS:
-        extra = ["model=random_conv", "scenario.tasks=1", *extra]
+    values = GRIDS[option]
     folder = output_dir / f"{scenario}-{setting}-{option}"
     job = [f"scenario={scenario}", f"scenario.setting={setting}", "scenario.validation=0.1", f"strategy={strategy}"]
     grid = [f"strategy.{option}={','.join(map(str, values))}", f"seed=range(100,{100 + seeds})"]
@@ -64,12 +70,39 @@ def search(scenario: str, setting: str, option: str, seeds: int, extra: list[str
     return max(means, key=means.__getitem__)
 
 
+def search_closed_forms() -> None:
+    """Their results do not depend on the tasks, so each has one default: the best over a large and a small set."""
+    candidates = [*map(Ridge, [0.3, 1.0, 3.0, 10.0, 30.0, 100.0]), *map(SLDA, [1e-5, 1e-4, 1e-3, 0.01])]
+    rows = [[f"{candidate.name} {candidate.options()}"] for candidate in candidates]
+    for dataset in (mnist(), mnist_5k()):
+        scenario = ClassSplit(dataset, tasks=1, setting="class", validation=0.2)
+        with tempfile.TemporaryDirectory() as folder:
+            fitted = run(
+                scenario,
+                Ridge(),
+                RandomConv(),
+                seed=100,
+                output_dir=folder,
+                quiet=True,
+                figures=False,
+                wandb={"mode": "disabled"},
+            )
+        sums, held_out = cast(Ridge, fitted.strategies["ridge"]).statistics, scenario.build(100).test[0]
+        features = torch.cat([part for part, _ in features_of(fitted.model, held_out)])
+        for row, candidate in zip(rows, candidates, strict=True):
+            right = sums.scores(features, *candidate.solve(sums)).argmax(1) == held_out.y
+            row.append(f"{dataset.name} {100 * right.double().mean():.2f}")
+    print(tabulate(rows))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenario", choices=sorted({scenario for scenario, _ in PLAN}))
+    parser.add_argument("scenario", choices=[*sorted({scenario for scenario, _ in PLAN}), "closed_forms"])
     parser.add_argument("overrides", nargs="*", help="for every run, such as another dataset")
     parser.add_argument("--output-dir", type=Path, default=Path("outputs/tuning"))
     arguments = parser.parse_args()
+    if arguments.scenario == "closed_forms":
+        search_closed_forms()
     for (scenario, setting), (options, seeds) in PLAN.items():
         if scenario == arguments.scenario:
             best = {

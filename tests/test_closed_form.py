@@ -28,12 +28,18 @@ def test_predictions_equal_scikit_learns_joint_fit(digits, ours, theirs):
 
 @pytest.mark.parametrize("scenario", [ClassSplit, Blurry])
 def test_ridge_equals_scikit_learns_joint_fit_in_any_task_order(digits, scenario):
-    result = quick_run(scenario(digits, setting="class", shuffle_classes=True), Ridge(0.1))
+    result = quick_run(scenario(digits, setting="class", shuffle_classes=True), Ridge(400))
     x = features(result, digits.train)
-    joint = ScikitRidge(alpha=0.1 * len(x) * x.var(0).mean()).fit(x, np.eye(10)[digits.train.y])
+    joint = ScikitRidge(alpha=400 * x.var(0).mean()).fit(x, np.eye(10)[digits.train.y])
     weight, bias = result.strategies["ridge"].solution
     assert weight.numpy() == pytest.approx(joint.coef_, abs=1e-4)
     assert bias.numpy() == pytest.approx(joint.intercept_, abs=1e-4)
+
+
+@pytest.mark.parametrize("strategy", [Ridge(0.01), SLDA(1e-5)])
+def test_a_faint_penalty_survives_rounding_with_more_features_than_samples(digits, strategy):
+    scenario = ClassSplit(digits, setting="class", samples_per_task=60)
+    assert quick_run(scenario, strategy, RandomConv(filters=64)).metrics["average_accuracy"] > 0.9
 
 
 def test_random_filters_ignore_brightness_and_make_ridge_strong(digits):

@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import multiprocessing
+import pickle
 import socket
 import struct
 import threading
@@ -176,3 +177,20 @@ def test_truncated_npz():
     Path("data.npz").write_bytes(Path("data.npz").read_bytes()[:500])
     with pytest.raises(DataError, match="damaged or is not an"):
         npz("data.npz")
+
+
+def test_cifar_in_torchvisions_layout(tmp_path, monkeypatch):
+    images = np.random.default_rng(0).integers(256, size=(20, 3, 32, 32), dtype=np.uint8)
+    batch = {"data": images.reshape(20, -1), "labels": [n % 10 for n in range(20)], "label_names": list("abcdefghij")}
+    (tmp_path / "cifar-10-batches-py").mkdir()
+    (tmp_path / "cifar-10-batches-py/all").write_bytes(content := pickle.dumps(batch))
+    for name in ("train_list", "test_list"):
+        monkeypatch.setattr(datasets.CIFAR10, name, [["all", hashlib.md5(content).hexdigest()]])
+    monkeypatch.setattr(
+        datasets.CIFAR10, "meta", {"filename": "all", "key": "label_names", "md5": hashlib.md5(content).hexdigest()}
+    )
+    loaded = cifar10(tmp_path, download=False)
+    assert (loaded.train.x.tolist(), loaded.test.y.tolist()) == (images.tolist(), batch["labels"])
+    (tmp_path / "cifar-10-batches-py/all").write_bytes(content[:-1])
+    with pytest.raises(DataError, match="are damaged"):
+        cifar10(tmp_path, download=False)

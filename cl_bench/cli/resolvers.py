@@ -22,9 +22,8 @@ def _tuned(option: str, default: Any, *, _root_: DictConfig) -> Any:
     """`${tuned:ewc.strength,1e4}`: the value tuned for this scenario and setting."""
     setting = OmegaConf.select(_root_, "scenario.setting")
     name = OmegaConf.select(_root_, "scenario.name")
-    relatives = [(scenario, setting) for scenario in (name, _RELATIVES.get(name, name), "split_mnist")]
-    for scenario, tuned_setting in [*relatives, ("split_mnist", "class")]:
-        values = _tuned_values().get(scenario, {}).get(tuned_setting, {})
+    for scenario in (name, _RELATIVES.get(name, name), "split_mnist"):
+        values = _tuned_values().get(scenario, {}).get(setting, {})
         if option in values:
             return values[option]
     return default

@@ -14,17 +14,17 @@ class Ridge(ClosedForm):
     continual learning".
 
     Departs from the paper: there is an intercept, and the penalty is `strength` times the features' mean
-    sum of squares about their mean, so that their scale does not matter.
+    variance, so that their scale does not matter.
     """
 
     @checked
-    def __init__(self, strength: PositiveFloat = 0.01) -> None:
+    def __init__(self, strength: PositiveFloat = 30.0) -> None:
         self.strength = strength
 
     def solve(self, statistics: ClassStatistics) -> tuple[Tensor, Tensor]:
         counts, total = statistics.counts, statistics.sums.sum(0)
         mean = total / counts.sum()
         scatter = torch.addr(statistics.products, total, mean, alpha=-1)
-        scatter.diagonal().add_(self.strength * scatter.diagonal().mean().clamp(min=1e-12))
+        scatter.diagonal().add_(self.strength * (scatter.diagonal().mean() / counts.sum()).clamp(min=1e-12))
         weight = torch.linalg.solve(scatter, (statistics.sums - counts.outer(mean)).T).T
         return weight, counts / counts.sum() - weight @ mean

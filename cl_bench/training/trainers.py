@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,8 +38,12 @@ class Trainers:
         self.folder = folder
         if refused := sorted(self.options.keys() & _NOT_PASSED_ON):
             raise ConfigError(f"trainer.{refused[0]} is not supported: {_NOT_PASSED_ON[refused[0]]}.")
+        has_gpu = torch.cuda.is_available()
+        if not has_gpu:
+            # Adam asks for a GPU at every step. As Lightning sets things, each time is a search for the driver.
+            os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
         if self.options.get("accelerator", "auto") == "auto":
-            self.options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+            self.options["accelerator"] = "cuda" if has_gpu else "cpu"
         # Lightning clips only in loops that it steps itself.
         self.clip_norm = self.options.pop("gradient_clip_val", None)
         if self.clip_norm is not None and not (isinstance(self.clip_norm, int | float) and self.clip_norm >= 0):

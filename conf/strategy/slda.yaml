@@ -1,4 +1,4 @@
 # @package strategy.slda
 # Streaming linear discriminant analysis on fixed features.
 _target_: cl_bench.strategies.SLDA
-shrinkage: ${tuned:slda.shrinkage,0.01}
+shrinkage: 0.01

@@ -1,6 +1,6 @@
 """`python -m timing.online`: online logistic regression beside River's, in rounds per second.
 
-River gets its rows ready-made. cl_bench's time includes making the rows, scoring them and writing the record.
+Both sides get their rows ready-made. cl_bench's time includes its baselines, its regret and its record.
 """
 
 import json
@@ -17,7 +17,7 @@ from cl_bench import run_online
 from cl_bench.data.location import data_folder
 from cl_bench.online import Stream
 from cl_bench.online.learners import Logistic
-from cl_bench.online.streams import ConceptDrift, Table
+from cl_bench.online.streams import Block, ConceptDrift, Table
 
 
 def with_river(rows: list[Any], labels: list[bool], scale: bool) -> tuple[float, float]:
@@ -46,14 +46,19 @@ def row(case: str, turns: list[tuple[tuple[float, float], tuple[float, float]]])
     return {"case": case, **speeds, "accuracy %": 100 * turns[0][0][1], "River %": 100 * turns[0][1][1]}
 
 
+class ReadyMade(ConceptDrift):
+    rounds_drawn: Block
+
+    def draw(self, times: np.ndarray) -> Block:
+        return self.rounds_drawn[times[0] : times[-1] + 1]
+
+
 def main() -> None:
     drift = ConceptDrift()
-    drift.setup(20_000, 1, np.random.default_rng(0))
-    block = drift.draw(np.arange(20_000))
-    made = [dict(enumerate(x)) for x in block.context[:, 0, :-1].tolist()], (block.truth.ravel() > 0).tolist()
-    turns = [
-        (with_cl_bench(ConceptDrift(), rounds=20_000, repeats=100), with_river(*made, scale=False)) for _ in range(3)
-    ]
+    drift.setup(20_000, 100, np.random.default_rng(0))
+    block = ReadyMade.rounds_drawn = drift.draw(np.arange(20_000))
+    made = [dict(enumerate(x)) for x in block.context[:, 0, :-1].tolist()], (block.truth[:, 0, 0] > 0).tolist()
+    turns = [(with_cl_bench(ReadyMade(), rounds=20_000, repeats=100), with_river(*made, scale=False)) for _ in range(3)]
     rows = [row("concept_drift, 100 repeats", turns)]
     if (path := data_folder(None) / "elec.csv").exists():
         frame, table = pd.read_csv(path), Table(path, "class")

@@ -19,6 +19,7 @@ from cl_bench.cli.main import dispatch
 from cl_bench.models import Classifier
 from cl_bench.models.heads import SharedHead, TaskHeads
 from cl_bench.results.record import read_record
+from cl_bench.strategies.parts.layer_moments import DenseMoment
 from cl_bench.training.loop import TaskLoop
 
 
@@ -47,13 +48,21 @@ def main(*strategies: str) -> None:
     forward = [(Classifier, "features"), (SharedHead, "forward"), (TaskHeads, "forward"), (TaskHeads, "by_task")]
     for owner, name in [*forward, (torch.autograd, "backward"), (torch.autograd, "grad"), (torch.optim.Adam, "step")]:
         watch.around(owner, name)
+    watch.around(DenseMoment, "total")  # The half of an importance's backward pass that reaches the weights.
     watch.around(TaskLoop, "_evaluate", counted=False)
     # The first run only warms the process up.
     for strategy in ["naive", *(strategies or sorted(read_catalog({})["strategy"].keys() - {"avalanche"}))]:
         with tempfile.TemporaryDirectory() as folder:
-            watch.seconds = 0
+            watch.seconds, scenario = 0, "coloured_mnist" if strategy.startswith("group") else "split_mnist"
             dispatch(
-                [f"strategy={strategy}", f"output_dir={folder}", "quiet=true", "figures=false", "wandb.mode=disabled"]
+                [
+                    f"strategy={strategy}",
+                    f"scenario={scenario}",
+                    f"output_dir={folder}",
+                    "quiet=true",
+                    "figures=false",
+                    "wandb.mode=disabled",
+                ]
             )
             ratios[strategy] = [read_record(next(Path(folder).iterdir()))["seconds"]["train"], watch.seconds]
     print(json.dumps(ratios))

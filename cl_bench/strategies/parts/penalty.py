@@ -64,4 +64,8 @@ class QuadraticPenalty(Strategy):
         importance = [self.importance[name] for name in gradients]
         torch._foreach_addcmul_(list(gradients.values()), importance, drift, self.strength)
         if step.log is not None:
-            step.log[f"{self.name}_penalty"] = self.penalty(model)
+            # From the drift at hand, as `penalty` would cost half a step.
+            terms = (
+                (weights * moved).flatten() @ moved.flatten() for weights, moved in zip(importance, drift, strict=True)
+            )
+            step.log[f"{self.name}_penalty"] = torch.as_tensor(self.strength / 2 * sum(terms, self.constant))

@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from cl_bench.models import Classifier
-from cl_bench.models.dense import product
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.state import Stateful
 
 # Each update of the outer products passes over a large matrix, so it should take in many rows.
 _ROWS_PER_SUM = 2048
+_BLOCK = 512
 
 
 class ClassStatistics(Stateful):
@@ -24,11 +24,20 @@ class ClassStatistics(Stateful):
         self.products = self.counts.new_zeros((n_features, n_features) if second_moment else (0, 0))
 
     def add(self, features: Tensor, classes: Tensor, weight: Tensor | None = None) -> None:
+        # In single precision, the products' rounding outweighs a small penalty when samples are few.
+        features = features.double()
         weighted = features if weight is None else features * weight[:, None]
         self.counts += classes.bincount(weight, minlength=len(self.counts))
-        self.sums.index_add_(0, classes, weighted.double())
+        self.sums.index_add_(0, classes, weighted)
         if self.products.numel():
-            self.products += product(weighted.T, features)
+            self._add_products(weighted, features)
+
+    def _add_products(self, weighted: Tensor, features: Tensor) -> None:
+        """The matrix is symmetric, so only the blocks from its diagonal on are computed."""
+        for start in range(0, features.shape[1], _BLOCK):
+            block = weighted[:, start : start + _BLOCK].T @ features[:, start:]
+            self.products[start : start + _BLOCK, start:] += block
+            self.products[start + _BLOCK :, start : start + _BLOCK] += block[:, _BLOCK:].T
 
     @property
     def means(self) -> Tensor:
