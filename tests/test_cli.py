@@ -105,6 +105,11 @@ def test_an_experiment_brings_the_papers_settings_for_the_chosen_strategy_alone(
     assert records("b")[0]["config"]["optimizer"]["lr"] == 0.1
 
 
+def test_paths_need_no_quotes_for_hydra(cli):
+    assert cli(*SMALL, "train.steps=1", "output_dir=José's données (1)/a=b")[0] == 0
+    assert len(records("José's données (1)/a=b")) == 1
+
+
 def test_metrics_are_chosen(cli):
     cli(*SMALL, "metrics=[forgetting]")
     assert set(records()[0]["metrics"]) == {"forgetting", "backward_transfer", "forward_transfer"}

@@ -58,6 +58,7 @@ def test_failed_jobs_are_recorded_and_the_others_finish(faulty_plugin):
     assert "2 of 5 jobs failed" in done.stderr
     assert "RuntimeError: forced" in done.stdout
     assert "worker was killed" in done.stdout
+    assert "wandb sync" in done.stdout
     ended = {record["seed"]: record["status"] for record in records() if record["status"] != "running"}
     assert ended == {0: "finished", 1: "failed", 2: "finished", 3: "failed", 4: "finished"}
     logged = [read_offline_run(next(Path("outputs").glob(f"*-seed{seed}-*"))) for seed in range(3)]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
@@ -27,11 +28,29 @@ def _quoted(text: str) -> str:
     return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
 
 
+def _as_text_if_need_be(argument: str) -> str:
+    """Hydra's grammar refuses ordinary paths and names, such as `données (1).csv`, unless they are quoted."""
+    key, equals, value = argument.partition("=")
+    if (
+        not equals
+        or key.startswith("-")
+        or value.startswith(("[", "{", "'", '"'))
+        or re.fullmatch(r"[\w.+/-]*", value, re.ASCII)
+    ):
+        return argument
+    try:
+        OverridesParser.create().parse_overrides([argument])
+    except HydraException:
+        return f"{key}={_quoted(value)}"
+    return argument
+
+
 def launch(
     config_name: str, flags: list[str], arguments: list[str], plugin_folders: dict[str, Path], catalog: Catalog
 ) -> None:
     register_resolvers()
     plan.reset()
+    arguments = [_as_text_if_need_be(argument) for argument in arguments]
     # Hydra then raises its errors, where it would print them and exit.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     own = [f"++hydra.job.env_set.{name}={_quoted(os.environ[name])}" for name in _PASSED_ON if name in os.environ]

@@ -6,6 +6,7 @@ by side. Under any other launcher or sweeper a job runs where Hydra put it, and 
 
 import json
 import math
+import shlex
 import signal
 import sys
 from collections import Counter
@@ -115,6 +116,8 @@ def carry_out() -> None:
         from cl_bench.cli.compare import print_comparison
 
         print_comparison(finished)
+        if offline := [folder for folder in finished if any(folder.glob("wandb/offline-run-*"))]:
+            print(f"W&B is offline. To upload: wandb sync {shlex.quote(str(offline[0].parent))}/*/wandb/offline-run-*")
     if (best := plan.folder / "optimization_results.yaml").exists():
         print(f"\n{best}:\n{best.read_text()}", end="")
     if len(finished) < len(outcomes):
