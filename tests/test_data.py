@@ -84,8 +84,9 @@ def test_archives_that_the_user_fetched_are_unpacked(mirror, digits, tmp_path):
     raw = tmp_path / "data/MNIST/raw"
     raw.mkdir(parents=True)
     for archive in mirror.glob("*.gz"):
-        archive.rename(raw / archive.name)
-    assert mnist(tmp_path / "data").fingerprint == digits.fingerprint
+        # Packed again, as Linux distributions do, so that no checksum matches.
+        (raw / archive.name).write_bytes(gzip.compress(gzip.decompress(archive.read_bytes()), 2))
+    assert mnist(tmp_path / "data", download=False).fingerprint == digits.fingerprint
 
 
 def test_a_silent_host_gives_advice_within_seconds(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def test_adding_the_gradient_directly_equals_autograd(digits):
             return {"penalty": self.penalty(model)}
 
     scenario = ClassSplit(digits, [2, 2, 2], setting="class")
-    direct, autograd = (quick_run(scenario, method(strength=20), optimizer=SGD) for method in (EWC, ThroughTheLoss))
+    direct, autograd = (quick_run(scenario, method(strength=2), optimizer=SGD) for method in (EWC, ThroughTheLoss))
     torch.testing.assert_close(weights(direct), weights(autograd))
 
 
@@ -62,6 +62,12 @@ def test_later_heads_are_protected(digits, method):
     before = strategy.penalty(result.model)
     result.model.head.layers[1].weight.data += 0.5
     assert strategy.penalty(result.model) > before
+
+
+@pytest.mark.parametrize("method", [EWC, L2, SI, MAS])
+def test_no_strength_makes_sgd_diverge(digits, method):
+    result = quick_run(ClassSplit(digits), method(strength=1e12), optimizer=SGD, train={"batch_size": 16})
+    assert result.metrics["forgetting"] < 0.1
 
 
 def test_the_penalty_takes_constant_memory(digits):

@@ -1,12 +1,16 @@
 """MNIST, Fashion-MNIST, CIFAR-10 and CIFAR-100, in torchvision's folder layout."""
 
-import shutil
+import gzip
+import tarfile
+import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torchvision import datasets
+from torchvision.datasets.utils import extract_archive
 
 from cl_bench.data.dataset import Dataset, Split
 from cl_bench.data.location import data_folder, ensure_files
@@ -49,16 +53,19 @@ def _layout(source: Any) -> tuple[list[Path], list[Path]]:
 
 def _load(name: str, source: Any, root: Path, download: bool) -> Dataset:
     archives, files = _layout(source)
-    at_hand = [archive for archive in archives if (root / archive).is_file()]
+    at_hand = all((root / archive).is_file() for archive in archives)
 
-    def fetch(staging: Path) -> None:
-        # torchvision unpacks an archive that it finds in place, and downloads only the rest.
-        for archive in at_hand:
+    def unpack(staging: Path) -> None:
+        for archive in archives:
             (staging / archive).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(root / archive, staging / archive)
-        source(staging, download=True)
+            try:
+                extract_archive(root / archive, staging / archive.parent)
+            except (EOFError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:
+                raise DataError(f"{root / archive} is damaged ({error}). Delete it to download it again.") from error
 
-    ensure_files(source.__name__, root, files, fetch, download)
+    ensure_files(
+        source.__name__, root, files, unpack if at_hand else partial(source, download=True), download or at_hand
+    )
     n_classes = 100 if source is datasets.CIFAR100 else 10
     try:
         if issubclass(source, datasets.MNIST):

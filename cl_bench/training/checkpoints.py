@@ -36,7 +36,7 @@ class Checkpoints:
             with zipfile.ZipFile(path) as archive:
                 if (damaged := archive.testzip()) is not None:
                     raise zipfile.BadZipFile(damaged)
-            state = torch.load(path, map_location=lambda storage, at: _place(storage, at, device), weights_only=True)
+            state = torch.load(path, map_location=device, weights_only=True)
             version = state["format"]
         except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError, EOFError, KeyError) as error:
             raise DataError(
@@ -46,7 +46,3 @@ class Checkpoints:
         if version != FORMAT:
             raise DataError(f"{path} has format {version}, and this cl_bench reads format {FORMAT}. Upgrade cl_bench.")
         return state
-
-
-def _place(storage: Any, saved_on: str, device: torch.device) -> Any:
-    return storage if saved_on == "cpu" else storage.to(device=device)

@@ -13,10 +13,13 @@ class QuadraticPenalty(Strategy):
 
     A sum of diagonal quadratics is one quadratic plus a constant, so memory and time per step do not grow
     with the tasks. The gradient is added directly, which is several times cheaper than autograd.
+
+    Under SGD, a pull that would carry a weight past its anchor in one step is cut to one that just reaches
+    it. Without that, any useful strength makes training diverge.
     """
 
     needs = frozenset({"boundaries"})
-    transient = ("_weights",)
+    transient: tuple[str, ...] = ("_weights", "_applied")
 
     def __init__(self, strength: float) -> None:
         self.strength = strength
@@ -50,7 +53,14 @@ class QuadraticPenalty(Strategy):
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         self._weights = {name: model.get_parameter(name) for name in self.importance}
+        self._applied: dict[str, Tensor] = {}
         return data
+
+    def _stable_importance(self, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+        if not isinstance(optimizer, torch.optim.SGD) or not optimizer.defaults["lr"]:
+            return self.importance
+        most = 1 / (self.strength * optimizer.defaults["lr"])
+        return {name: importance.clamp(max=most) for name, importance in self.importance.items()}
 
     @torch.no_grad()
     def before_update(self, model: Classifier, step: Step) -> None:
@@ -61,7 +71,8 @@ class QuadraticPenalty(Strategy):
         drift = torch._foreach_sub(
             [self._weights[name] for name in gradients], [self.anchor[name] for name in gradients]
         )
-        importance = [self.importance[name] for name in gradients]
+        self._applied = self._applied or self._stable_importance(step.optimizer)
+        importance = [self._applied[name] for name in gradients]
         torch._foreach_addcmul_(list(gradients.values()), importance, drift, self.strength)
         if step.log is not None:
             # From the drift at hand, as `penalty` would cost half a step.
