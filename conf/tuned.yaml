@@ -1,4 +1,29 @@
 # Written by scripts/tune.py, from validation data. By scenario and setting.
+permuted_mnist:
+  domain:
+    ewc.strength: 100.0
+    lora.scale: 16.0
+pretrained:
+  task:
+    lora.scale: 4.0
+rotated_mnist:
+  domain:
+    der.alpha: 1.0
+    derpp.alpha: 0.3
+    ewc.strength: 100.0
+    gdumb.passes: 100
+    gem.margin: 1.0
+    gpm.threshold: 0.9
+    l2.strength: 0.01
+    lora.scale: 16.0
+    lwf.strength: 1.0
+    mas.strength: 0.01
+    packnet.retrain: 0.25
+    si.strength: 10.0
+split_cifar10:
+  task:
+    ewc.strength: 1000.0
+    lora.scale: 16.0
 split_mnist:
   class:
     der.alpha: 1.0
@@ -6,17 +31,15 @@ split_mnist:
     ewc.strength: 10000.0
     gdumb.passes: 100
     gem.margin: 1.0
-    gpm.threshold: 0.9
+    gpm.threshold: 0.8
     l2.strength: 0.01
     lora.scale: 16.0
     lwf.strength: 0.3
     mas.strength: 10.0
     packnet.retrain: 0.5
-    ridge.strength: 1.0e-05
-    si.strength: 1000.0
-    slda.shrinkage: 1.0e-05
+    si.strength: 100000.0
   domain:
-    der.alpha: 1.0
+    der.alpha: 3.0
     derpp.alpha: 1.0
     ewc.strength: 1000000.0
     gdumb.passes: 30
@@ -34,7 +57,7 @@ split_mnist:
     ewc.strength: 10000.0
     gdumb.passes: 100
     gem.margin: 0.5
-    gpm.threshold: 0.9
+    gpm.threshold: 0.7
     l2.strength: 0.1
     lora.scale: 4.0
     lwf.strength: 1.0

@@ -48,7 +48,12 @@ PLAN = {
     ("rotated_mnist", "domain"): (list(GRIDS), 1),
     ("permuted_mnist", "domain"): (["ewc.strength", "lora.scale"], 1),
     ("split_cifar10", "task"): (["ewc.strength", "lora.scale"], 1),
+    ("pretrained", "task"): (["lora.scale"], 1),
 }
+PRETRAINED = [
+    *["scenario=split_cifar10", "scenario.tasks=[2,2,2]", "scenario.validation=0.2", "train.epochs=1"],
+    *["model=timm", "model.name=resnet18.a1_in1k", "model.size=64"],
+]
 HEADER = "# Written by scripts/tune.py, from validation data. By scenario and setting.\n"
 
 
@@ -57,6 +62,7 @@ def search(scenario: str, setting: str, option: str, seeds: int, extra: list[str
     values = GRIDS[option]
     folder = output_dir / f"{scenario}-{setting}-{option}"
     job = [f"scenario={scenario}", f"scenario.setting={setting}", "scenario.validation=0.1", f"strategy={strategy}"]
+    job += PRETRAINED if scenario == "pretrained" else []
     grid = [f"strategy.{option}={','.join(map(str, values))}", f"seed=range(100,{100 + seeds})"]
     views = ["figures=false", "wandb.mode=disabled", "resume=true", f"output_dir='{folder}'"]
     # A value that diverges fails its job, and so cannot win.

@@ -1,6 +1,7 @@
 """The entry point: picks the subcommand, and turns the user's errors into one message."""
 
 import argparse
+import os
 import sys
 import textwrap
 from pathlib import Path
@@ -77,6 +78,10 @@ def main() -> None:
         _exit("Interrupted. The same command with resume=true continues.", 130)
     except TerminatedError as error:
         _exit(f"{error} The same command with resume=true continues.", 143)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except UserError as error:
         _exit(str(error), 1)
 

@@ -22,8 +22,11 @@ def _tuned(option: str, default: Any, *, _root_: DictConfig) -> Any:
     """`${tuned:ewc.strength,1e4}`: the value tuned for this scenario and setting."""
     setting = OmegaConf.select(_root_, "scenario.setting")
     name = OmegaConf.select(_root_, "scenario.name")
-    for scenario in (name, _RELATIVES.get(name, name), "split_mnist"):
-        values = _tuned_values().get(scenario, {}).get(setting, {})
+    candidates = [(scenario, setting) for scenario in (name, _RELATIVES.get(name, name), "split_mnist")]
+    if OmegaConf.select(_root_, "model.pretrained"):
+        candidates.insert(0, ("pretrained", "task"))
+    for scenario, tuned_setting in candidates:
+        values = _tuned_values().get(scenario, {}).get(tuned_setting, {})
         if option in values:
             return values[option]
     return default

@@ -31,7 +31,7 @@ class GPM(Strategy):
     transient = ("layers",)
 
     @checked
-    def __init__(self, threshold: Fraction = 0.97, samples: PositiveInt = 300) -> None:
+    def __init__(self, threshold: Fraction = 0.9, samples: PositiveInt = 300) -> None:
         self.threshold = threshold
         self.samples = samples
         self.bases: dict[str, Tensor] = {}

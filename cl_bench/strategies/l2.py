@@ -15,7 +15,7 @@ class L2(QuadraticPenalty):
     """
 
     @checked
-    def __init__(self, strength: NonNegativeFloat = 0.01) -> None:
+    def __init__(self, strength: NonNegativeFloat = 0.1) -> None:
         super().__init__(strength)
 
     def end_task(self, model: Classifier, task: Task) -> None:

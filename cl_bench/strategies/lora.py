@@ -27,7 +27,7 @@ class LoRA(TaskExperts):
     def __init__(
         self,
         rank: PositiveInt = 8,
-        scale: PositiveFloat = 2.0,
+        scale: PositiveFloat = 4.0,
         targets: list[Name] | None = None,
         orthogonal: bool = False,
     ) -> None:

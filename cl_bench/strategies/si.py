@@ -22,7 +22,7 @@ class SI(QuadraticPenalty):
     transient = ("weights",)
 
     @checked
-    def __init__(self, strength: NonNegativeFloat = 10.0, damping: PositiveFloat = 0.1) -> None:
+    def __init__(self, strength: NonNegativeFloat = 1000.0, damping: PositiveFloat = 0.1) -> None:
         super().__init__(2 * strength)
         self.damping = damping
         self.start: dict[str, Tensor] = {}
