@@ -110,6 +110,22 @@ def test_paths_need_no_quotes_for_hydra(cli):
     assert len(records("José's données (1)/a=b")) == 1
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd", "adagrad"])
+def test_every_optimizer_learns_under_a_callback_from_the_config(cli, optimizer):
+    stopping = "{_target_:pytorch_lightning.callbacks.EarlyStopping,monitor:train_loss,min_delta:9,patience:3}"
+    assert (
+        cli(
+            *SMALL,
+            f"optimizer={optimizer}",
+            "scenario.tasks=[2,2]",
+            "train.epochs=9",
+            f"trainer.callbacks=[{stopping}]",
+        )[0]
+        == 0
+    )
+    assert (records()[0]["metrics"]["steps"], records()[0]["metrics"]["plasticity"] > 0.8) == (56, True)
+
+
 def test_metrics_are_chosen(cli):
     cli(*SMALL, "metrics=[forgetting]")
     assert set(records()[0]["metrics"]) == {"forgetting", "backward_transfer", "forward_transfer"}
@@ -156,6 +172,7 @@ def test_names_stay_text_in_figures_and_paths(cli):
         (["dataset=npz", "dataset.path=absent.npz"], "absent.npz does not exist"),
         (["dataset=mnist", "download=false", "data_dir=empty"], "dataset=mnist_5k works now"),
         (["output_dir=/dev/null/runs"], "Check output_dir"),
+        (["trainer.callbacks=[{_target_:pytorch_lightning.callbacks.LearningRateMonitor}]"], "no logger"),
         (["trainer.devices=2"], "one device"),
         (["+trainer.nonsense=2"], "nonsense"),
         (["model._target_=no.such.Model"], "no.such.Model"),

@@ -107,6 +107,21 @@ def test_a_wandb_failure_never_costs_the_record(broken, monkeypatch, capsys):
     assert "W&B failed (out of order)" in capsys.readouterr().err
 
 
+def test_an_unreachable_server_leaves_an_offline_run(monkeypatch, capsys):
+    init = wandb.init
+
+    def no_way_out(mode, **options):
+        if mode == "online":
+            raise wandb.errors.CommError("timed out")
+        return init(mode=mode, **options)
+
+    monkeypatch.setattr("cl_bench.results.views.choose_mode", lambda settings: "online")
+    monkeypatch.setattr(wandb, "init", no_way_out)
+    result = quick_run(ClassSplit(numbered([20] * 4), 2), Naive())
+    assert "logged offline" in capsys.readouterr().err
+    assert read_offline_run(result.folder)["summary"]["status"] == "finished"
+
+
 def test_the_users_own_run_is_left_alone():
     with wandb.init(mode="offline", dir=".") as own:
         result = quick_run(ClassSplit(numbered([20] * 4), 2), Naive(), wandb={"mode": "offline"})

@@ -1,6 +1,7 @@
 """A run in Weights & Biases."""
 
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,19 @@ class WandbView(View):
         self.logged_before: dict[str, float] = {}
 
     def start(self, record: Record, folder: Path) -> None:
+        import wandb
+
+        try:
+            self._open(record, folder)
+        except wandb.Error as error:
+            if self.mode == "offline":
+                raise
+            # As on a cluster's nodes, which often have the key but no way out.
+            print(f"warning: W&B cannot be reached ({error}), so this run is logged offline.", file=sys.stderr)
+            self.mode = "offline"
+            self._open(record, folder)
+
+    def _open(self, record: Record, folder: Path) -> None:
         names = {key: name for key, name in name_fields(record).items() if name}
         # An offline run cannot be reopened. The record has all that it had, so the new one takes its place.
         for offline_run in list(folder.glob(f"wandb/offline-run-*-{record['id']}")):

@@ -3,12 +3,11 @@
 import copy
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import History, Metric, Stage
@@ -24,7 +23,7 @@ from cl_bench.training.randomness import global_state, globals_preserved, seed_g
 from cl_bench.training.settings import TrainSettings
 from cl_bench.training.signals import StopSignals
 from cl_bench.training.task_module import TaskModule
-from cl_bench.training.trainers import Trainers, quiet_lightning
+from cl_bench.training.trainers import Trainers
 
 
 class Listener(Protocol):
@@ -158,8 +157,8 @@ class TaskLoop:
 
         cosine = self.settings.schedule == "cosine"
         module = TaskModule(learner, task, blocks, optimizer, augment_rng, cosine, self.trainers, after_block)
-        with quiet_lightning(), self.signals.deferred(), suppress(SIGTERMException):
-            self.trainers.new(blocks.epochs_left).fit(module, blocks)
+        with self.signals.deferred():
+            self.trainers.fit(module, blocks, blocks.epochs_left)
         self.signals.raise_if_received()
         learner.model.to(device)  # Lightning leaves it on the CPU.
         learner.remember(optimizer)

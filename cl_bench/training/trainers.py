@@ -4,14 +4,15 @@ import copy
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from cl_bench.errors import ConfigError
 
@@ -70,6 +71,14 @@ class Trainers:
         options["plugins"] = [LightningEnvironment(), *copy.deepcopy(options.get("plugins") or [])]
         with quiet_lightning():
             return Trainer(max_epochs=epochs, enable_checkpointing=False, **options)
+
+    def fit(self, module: LightningModule, batches: Iterable[Any], epochs: int) -> None:
+        try:
+            # Lightning answers SIGTERM with exit status 0. The caller has seen the signal too, and acts on it.
+            with quiet_lightning(), suppress(SIGTERMException):
+                self.new(epochs).fit(module, batches)
+        except MisconfigurationException as error:
+            raise ConfigError(f"trainer: {error}") from error
 
 
 @contextmanager

@@ -5,6 +5,7 @@ defaults:
   - override /scenario: rotated_mnist
 
 scenario:
+  angles: null
   tasks: 20
 model:
   hidden: [100, 100]
