@@ -108,15 +108,9 @@ def test_a_wandb_failure_never_costs_the_record(broken, monkeypatch, capsys):
 
 
 def test_an_unreachable_server_leaves_an_offline_run(monkeypatch, capsys):
-    init = wandb.init
-
-    def no_way_out(mode, **options):
-        if mode == "online":
-            raise wandb.errors.CommError("timed out")
-        return init(mode=mode, **options)
-
-    monkeypatch.setattr("cl_bench.results.views.choose_mode", lambda settings: "online")
-    monkeypatch.setattr(wandb, "init", no_way_out)
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setattr("cl_bench.results.wandb_session.PATIENCE_SECONDS", 1)
     result = quick_run(ClassSplit(numbered([20] * 4), 2), Naive())
     assert "logged offline" in capsys.readouterr().err
     assert read_offline_run(result.folder)["summary"]["status"] == "finished"

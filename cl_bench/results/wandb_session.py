@@ -11,6 +11,7 @@ from cl_bench.errors import ConfigError
 from cl_bench.results.settings import WandbSettings
 
 DEFAULT_PROJECT = "cl_bench"
+PATIENCE_SECONDS = 30
 _MODES = {
     "online": "online",
     "run": "online",
@@ -69,7 +70,7 @@ def open_run(mode: str, settings: WandbSettings, folder: Path, **details: Any) -
         project=settings.project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
         entity=settings.entity,
         reinit="create_new",
-        settings=wandb.Settings(silent=True, console="off", init_timeout=30),
+        settings=wandb.Settings(silent=True, console="off", init_timeout=PATIENCE_SECONDS),
         **details,
     )
 

@@ -25,25 +25,25 @@ class WandbView(View):
         import wandb
 
         try:
-            self._open(record, folder)
+            self._open(record, folder, record["id"])
         except wandb.Error as error:
             if self.mode == "offline":
                 raise
             # As on a cluster's nodes, which often have the key but no way out.
-            print(f"warning: W&B cannot be reached ({error}), so this run is logged offline.", file=sys.stderr)
+            print(f"warning: this run is logged offline, as W&B says: {str(error).splitlines()[0]}", file=sys.stderr)
             self.mode = "offline"
-            self._open(record, folder)
+            self._open(record, folder, f"{record['id']}-offline")  # W&B still holds the first id.
 
-    def _open(self, record: Record, folder: Path) -> None:
+    def _open(self, record: Record, folder: Path, run_id: str) -> None:
         names = {key: name for key, name in name_fields(record).items() if name}
         # An offline run cannot be reopened. The record has all that it had, so the new one takes its place.
-        for offline_run in list(folder.glob(f"wandb/offline-run-*-{record['id']}")):
+        for offline_run in list(folder.glob(f"wandb/offline-run-*-{record['id']}*")):
             shutil.rmtree(offline_run)
         self.run = open_run(
             self.mode,
             self.settings,
             folder,
-            id=record["id"],
+            id=run_id,
             resume="allow" if self.mode == "online" and "resumed" in record else None,
             name=f"{method_name(record)}-{problem_name(record)}-seed{record['seed']}",
             group=f"{method_name(record)}-{problem_name(record)}"[:_LONGEST_GROUP],
