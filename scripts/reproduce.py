@@ -23,7 +23,7 @@ INTRODUCTION = """\
 # Published results, reproduced
 
 `python scripts/reproduce.py` runs every cell below and writes this page from the records; it takes about
-40 minutes on two cores. The expected values are in `scripts/published.yaml`.
+half an hour on two cores. The expected values are in `scripts/published.yaml`.
 
 Figures are final average accuracy on the test set, in %. Ours are the mean ± standard error over seeds
 0, 1, 2 and so on, with the paper's settings and no tuning. A cell **holds** when the two means are within

@@ -40,11 +40,11 @@ class Classifier(nn.Module):
             if final is None or final.out_features != spec.n_outputs:
                 final = nn.Linear(self.n_features, spec.n_outputs, device="cpu")
             self.head = SharedHead(final, spec, seen_only)
-        self.scale_and_shift = None
+        self.normalization = None
         if spec.normalize is not None:
             by_channel = (-1, *[1] * (len(spec.input_shape) - 1))
             mean, std = (torch.tensor(values, device=spec.device).view(by_channel) for values in spec.normalize)
-            self.scale_and_shift = 1 / std, -mean / std
+            self.normalization = {False: (mean, std), True: (255 * mean, 255 * std)}
         self.cache: FeatureCache | None = None
         self.augmented = spec.augmented
         self.frozen: set[nn.Module] = set()
@@ -55,10 +55,11 @@ class Classifier(nn.Module):
         # An augmented sample never comes again.
         if self.cache is not None and cached and not (self.training and self.augmented):
             return self.cache.features(x, partial(self.features, cached=False))
-        x = as_float(x)
-        if self.scale_and_shift is not None:
-            x = torch.addcmul(self.scale_and_shift[1], x, self.scale_and_shift[0])
-        return self.backbone(x).flatten(1)
+        if self.normalization is None:
+            return self.backbone(as_float(x)).flatten(1)
+        # In place on one copy, with the scaling of bytes folded in: on a small model, each pass counts.
+        mean, std = self.normalization[x.dtype == torch.uint8]
+        return self.backbone(x.to(torch.float32, copy=True).sub_(mean).div_(std)).flatten(1)
 
     def forward(self, x: Tensor, task: int | Tensor | None = None) -> Tensor:
         return self.head(self.features(x), task)
