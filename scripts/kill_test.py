@@ -20,8 +20,10 @@ from cl_bench.cli.main import dispatch
 from cl_bench.results.record import read_record
 from cl_bench.strategies.state import tensors_in
 
-JOB = "dataset=mnist_5k scenario.tasks=[2,2,2] scenario.setting=class scenario.augment=true model.hidden=[64,64]"
-OPTIONS = "model.dropout=0.1 train.epochs=3 train.batch_size=32 train.eval_every=10 train.checkpoint_seconds=0"
+SPLIT = "scenario.tasks=[2,2,2] scenario.setting=class scenario.augment=true"
+WITH_GROUPS = "scenario=coloured_mnist"
+JOB = "dataset=mnist_5k model.hidden=[64,64] model.dropout=0.1"
+OPTIONS = "train.epochs=3 train.batch_size=32 train.eval_every=10 train.checkpoint_seconds=0"
 QUIETLY = "threads=1 resume=true quiet=true figures=false wandb.mode=disabled"
 
 
@@ -40,8 +42,9 @@ def _start(strategy: str, folder: Path) -> Any:
 
     folder.mkdir(exist_ok=True)
     before = written()
+    scenario = WITH_GROUPS if strategy.startswith("group_") else SPLIT
     process = context.Process(
-        target=_run, args=([f"strategy={strategy}", *f"{JOB} {OPTIONS} {QUIETLY}".split()], folder)
+        target=_run, args=([f"strategy={strategy}", *f"{scenario} {JOB} {OPTIONS} {QUIETLY}".split()], folder)
     )
     process.start()
     while process.is_alive() and written() == before:

@@ -12,7 +12,7 @@ from cl_bench.strategies import GPM, Frozen, LoRA, PackNet, Progressive, Separat
 from cl_bench.strategies.gpm import grow_basis
 
 EXPERTS = [LoRA, Frozen, Separate, Progressive, PackNet]
-RESTLESS = partial(torch.optim.SGD, lr=0.05, momentum=0.9, weight_decay=0.01)
+RESTLESS = partial(torch.optim.SGD, lr=0.02, momentum=0.9, weight_decay=0.01)
 
 
 @pytest.mark.parametrize("pretrained", [False, True])
