@@ -9,9 +9,10 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from cl_bench.cli.heavy_imports import import_training
-from cl_bench.cli.job import ONLINE_PARTS, Job
+from cl_bench.cli.job import Job
 from cl_bench.description import Origin
 from cl_bench.errors import ConfigError
+from cl_bench.results.record import ONLINE_PARTS
 
 
 def run_job(job: Job) -> Any:

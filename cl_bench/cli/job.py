@@ -13,10 +13,9 @@ from pydantic import PositiveInt
 from cl_bench.cli.resolvers import register_resolvers
 from cl_bench.errors import ConfigError
 from cl_bench.options import Section, Setting
+from cl_bench.results.record import ONLINE_PARTS
 from cl_bench.results.settings import RunSettings, WandbSettings
 from cl_bench.training.settings import TrainSettings
-
-ONLINE_PARTS = ("stream", "learner", "detector", "adaptation")
 
 
 class _Workers(Section):

@@ -153,8 +153,8 @@ class Experiment:
                 baseline = scoring.detection_scores(scoring.periodic_alarms(alarms, self.rounds), changes, self.rounds)
                 metrics |= scoring.detection_scores(alarms, changes, self.rounds)
                 metrics |= {f"periodic_{name}": value for name, value in baseline.items()}
-        retrainings = 0.0 if self.adaptation is None else self.adaptation.retrainings.mean()
         if self.adaptation is not None:
+            retrainings = self.adaptation.retrainings.mean()
             metrics |= {"retrainings": retrainings, "total_cost": total_loss + self.adaptation.cost * retrainings}
         return metrics
 

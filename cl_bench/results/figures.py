@@ -25,6 +25,10 @@ def new_figure(width: float = 6.4, height: float = 4.2) -> Figure:
     return Figure(figsize=(width, height), dpi=120, layout="constrained")
 
 
+def legend_beside(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
 def short(name: str, width: int = 18) -> str:
     return name if len(name) <= width else f"{name[: width - 1]}…"
 
@@ -77,7 +81,7 @@ def draw_task_curves(axes: Axes, record: Record) -> None:
     _stage_axis(axes, size)
     axes.set_ylabel("accuracy (%)")
     axes.grid(alpha=0.3)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend_beside(axes)
 
 
 def draw_groups(axes: Axes, record: Record) -> None:
@@ -97,7 +101,7 @@ def draw_groups(axes: Axes, record: Record) -> None:
         )
     crowded = len(names) * max(len(short(name)) for name in names) > 50
     axes.set_xticks(range(len(names)), [short(name) for name in names], rotation=90 if crowded else 0)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend_beside(axes)
 
 
 def draw_stability_gap(axes: Axes, record: Record) -> None:
@@ -110,7 +114,7 @@ def draw_stability_gap(axes: Axes, record: Record) -> None:
     for boundary in np.cumsum([task["steps"] for task in record["tasks"]])[:-1]:
         axes.axvline(boundary, color="grey", linewidth=0.5)
     axes.set(xlabel="step", ylabel="accuracy (%)")
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend_beside(axes)
 
 
 def draw_gaps(axes: Axes, record: Record) -> None:
@@ -124,7 +128,7 @@ def draw_gaps(axes: Axes, record: Record) -> None:
     _stage_axis(axes, len(stages))
     axes.set(ylabel="highest minus lowest group (points)", ylim=(0, None))
     axes.grid(alpha=0.3)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    legend_beside(axes)
 
 
 def on_one_axes(section: str, draw: Callable[[Axes, Record], None]) -> Drawing:

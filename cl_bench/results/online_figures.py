@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from cl_bench.results.figures import on_one_axes
+from cl_bench.results.figures import legend_beside, on_one_axes
 from cl_bench.results.record import Record
 
 _REGRETS = {"static_regret": "regret_bound", "dynamic_regret": "dynamic_regret_bound"}
@@ -18,7 +18,7 @@ def _mark_changes(axes: Axes, record: Record) -> None:
         axes.axvline(change, color="black", linestyle=":", linewidth=1, label=None if order else "true change")
     axes.set_xlabel("round")
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        legend_beside(axes)
 
 
 def draw_regret(axes: Axes, record: Record) -> None:

@@ -12,6 +12,7 @@ from cl_bench.files import replacing
 
 FORMAT = 1
 FILE_NAME = "results.json"
+ONLINE_PARTS = ("stream", "learner", "detector", "adaptation")
 
 Record = dict[str, Any]
 
@@ -42,10 +43,8 @@ def is_online(record: Record) -> bool:
 
 
 def name_fields(record: Record) -> dict[str, Any]:
-    online = ("stream", "learner", "detector", "adaptation")
-    return {
-        key: record[key] for key in (online if is_online(record) else ("scenario", "setting", "dataset", "strategy"))
-    }
+    parts = ONLINE_PARTS if is_online(record) else ("scenario", "setting", "dataset", "strategy")
+    return {part: record[part] for part in parts}
 
 
 def problem_name(record: Record, setting: str = "-{}") -> str:
