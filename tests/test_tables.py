@@ -11,6 +11,7 @@ from cl_bench.data import table
 from cl_bench.errors import DataError
 from cl_bench.scenarios import ClassSplit, Given
 from cl_bench.strategies import Naive
+from cl_bench.tables.reading import read_table
 
 ROWS = [
     f"2024-{1 + n // 10:02}-{10 + n % 10},{n * 1.5},{'' if n % 7 == 0 else n % 5},"
@@ -82,6 +83,14 @@ def test_a_file_as_people_save_it_gives_the_same_data(text):
     assert torch.equal(inputs(load(text)), inputs(load()))
 
 
+@pytest.mark.parametrize("title", ["", '"Sales,\nby day"\n\n', ',"Sales\nby day",,,,\n'])
+@pytest.mark.parametrize("delimiter", ",;")
+def test_a_line_break_in_a_header_or_title_cell_costs_no_row(title, delimiter):
+    text = title + ',"Amount\n(EUR)","Did\nbuy"\n0,5,1\n1,7,0\n'
+    Path("data.csv").write_text(text.replace(",", delimiter))
+    assert read_table(Path("data.csv"), "did buy").to_dict("list") == {"amount (eur)": [5, 7], "did buy": [1, 0]}
+
+
 def test_options_for_other_encodings_and_decimal_commas():
     german = CLEAN.replace(",", ";").replace(".", ",").replace("green", "grün").replace("blue", "blau").encode("cp1252")
     assert torch.equal(inputs(load(german, encoding="cp1252", decimal="comma")), inputs(load()))
@@ -100,6 +109,7 @@ def test_parquet_gives_the_same_data():
         (CLEAN, {"label": "sold"}, "no header row has the label column 'sold'.*'bought'"),
         (CLEAN, {"group": "sex"}, "no column 'sex'"),
         (CLEAN.replace(",4.5,", ",four,"), {}, "row 5 has 'four' in the column 'amount'"),
+        (CLEAN.replace("score", '"score\nof 5"').replace(",4.5,", ",four,"), {}, "row 5 has 'four'"),
         (CLEAN.replace(",4.5,", ",inf,"), {}, "row 5 has an infinity"),
         (CLEAN.replace(",", ";").replace(".", ","), {}, "row 2 has '0,0'.*decimal=comma"),
         (CLEAN.replace("north,no\n", "north,\n", 1), {}, "row 4 has no value in the column 'bought'"),

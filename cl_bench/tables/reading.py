@@ -4,9 +4,10 @@ import csv
 import unicodedata
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -74,7 +75,7 @@ def read_table(
             f"{path} is not {csv_options.get('encoding') or 'UTF-8'} text. Save it as CSV UTF-8 or as Parquet, "
             "or set its encoding, such as encoding=cp1252 or encoding=utf-16."
         ) from error
-    except (DataError, ValueError, LookupError, csv.Error, pd.errors.ParserWarning) as error:
+    except (DataError, ValueError, LookupError, pd.errors.ParserWarning) as error:
         raise DataError(f"{path}: {str(error).strip()}") from None
 
 
@@ -87,20 +88,19 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 def _read_csv(path: Path, label: str, encoding: str | None = None, **options: Any) -> pd.DataFrame:
     encoding = encoding or "utf-8-sig"
-    above = options.pop("skiprows", 0)
     if "names" not in options:
         with path.open(encoding=encoding, newline="") as file:
-            header_row, options["sep"], names = _find_header(list(islice(file, _TITLE_ROWS)), label)
-        above, options["names"] = header_row + 1, range(len(names))
+            header_row, options["sep"], names = _find_header(file, label)
+        # Not `skiprows`, which overlooks some quotes, and so takes a line break in a cell for a new row.
+        above, options["header"], options["names"] = header_row + 1, header_row, range(len(names))
     else:
-        names = options["names"]
+        above, names = 0, options["names"]
     with warnings.catch_warnings():
         # pandas only warns when it drops the cells beyond the header's last column.
         warnings.simplefilter("error", pd.errors.ParserWarning)
         frame = pd.read_csv(
             path,
             encoding=encoding,
-            skiprows=above,
             index_col=False,
             skipinitialspace=True,
             skip_blank_lines=False,
@@ -112,13 +112,16 @@ def _read_csv(path: Path, label: str, encoding: str | None = None, **options: An
     return frame.set_axis(names, axis=1).set_axis(range(above + 1, above + 1 + len(frame)))
 
 
-def _find_header(lines: list[str], label: str) -> tuple[int, str, list[str]]:
+def _find_header(file: TextIO, label: str) -> tuple[int, str, list[str]]:
     """The header is the first row that has the label's name in a cell, and that row shows the delimiter."""
-    readings = [
-        (row, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-        for row, line in enumerate(lines)
-        for delimiter in _DELIMITERS
-    ]
+    readings = []
+    for delimiter in _DELIMITERS:
+        file.seek(0)
+        # By the wrong delimiter, a closing quote can look like the start of an endless cell.
+        with suppress(csv.Error):
+            rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+            for row, cells in enumerate(islice(rows, _TITLE_ROWS)):
+                readings.append((row, delimiter, cells))
     if not readings:
         raise DataError("the file is empty.")
     headers = [reading for reading in readings if column_key(label) in map(column_key, reading[2])]
