@@ -5,6 +5,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT, command, play, read_offline_run, records
 from scipy import stats
@@ -161,7 +162,6 @@ def test_weighting_helps_training_and_estimation_while_labels_are_late(stream, w
 
 
 def test_logistic_on_a_table_equals_river_with_its_scaler(real_data):
-    import pandas as pd
     from river import linear_model, optim, preprocessing
 
     rows = pd.read_csv(real_data("elec.csv"))[:3000]
@@ -198,6 +198,27 @@ def test_a_table_of_three_classes_never_shows_a_later_row():
         return stream.draw(np.arange(300)).context
 
     assert contexts("1;p;c0\n") == pytest.approx(contexts("500;q;c1\n"), abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", [detectors.KolmogorovSmirnov, detectors.MMD, detectors.ClassifierTest])
+def test_tests_on_a_tables_inputs_fire_on_drift_and_not_on_repeated_values(kind):
+    rng, rounds = np.random.default_rng(0), np.arange(1200)
+    columns = {
+        "colour": np.where(rounds < 1000, rng.choice(["red", "green", "blue"], 1200), "red"),
+        "children": rng.poisson(1, 1200),
+        "income": np.where(rounds % 4, rng.exponential(size=1200), np.nan),
+        "y": rounds % 2,
+    }
+    pd.DataFrame(columns).to_csv("t.csv", index=False)
+    assert play(Table("t.csv", "y"), Logistic(), kind())["alarms"] == [[1099]]
+
+
+def test_a_tables_fingerprint_covers_its_groups():
+    def fingerprint(groups):
+        pd.DataFrame({"x": [1, 2, 3], "g": list(groups), "y": [0, 1, 0]}).to_csv("t.csv", index=False)
+        return Table("t.csv", "y", group="g", ignore="g").fingerprint
+
+    assert len(set(map(fingerprint, ["aab", "aab", "abb", "bbc"]))) == 3
 
 
 def test_memory_does_not_grow_with_the_rounds(monkeypatch):

@@ -42,7 +42,8 @@ class Watchers:
     def watch(self, start: int, block: Block, losses: np.ndarray) -> np.ndarray:
         """Which repeats these rounds made fire. An alarm is dated by when its loss arrives."""
         fired = np.zeros(len(self.detectors), dtype=bool)
-        columns = block.context.swapaxes(0, 1) if self.on_inputs else losses.T.tolist()
+        inputs = block.context if block.inputs is None else block.inputs
+        columns = inputs.swapaxes(0, 1) if self.on_inputs else losses.T.tolist()
         for index, (detector, values) in enumerate(zip(self.detectors, columns, strict=True)):
             rounds: Any = range(len(block))
             if self.group is not None:

@@ -17,7 +17,8 @@ class Block:
     """Consecutive rounds. Every array is (rounds, repeats, ...).
 
     `truth` settles the loss, `context` is shown before the learner acts, `best` is the moving comparator's
-    action, and `expected` is the mean of `truth` where regret is measured on means.
+    action, and `expected` is the mean of `truth` where regret is measured on means. `inputs` is what
+    detectors test in place of the context, where that is scaled differently from round to round.
     """
 
     truth: np.ndarray
@@ -25,6 +26,7 @@ class Block:
     best: Any = None
     expected: Any = None
     group: Any = None
+    inputs: Any = None
 
     def __len__(self) -> int:
         return len(self.truth)

@@ -43,7 +43,13 @@ class Table(Classification):
         self.groups, self.length, self.width = tuple(map(str, groups)), len(frame), self.x.shape[1] + 1
         self.targets = np.array([[0.0], [1.0]]) if len(classes) == 2 else np.eye(len(classes))
         self.outputs = self.targets.shape[1]
-        self.fingerprint = xxhash.xxh3_128_hexdigest(self.x.tobytes() + self.labels.tobytes())
+        self.first_values = np.nan_to_num(self.x[np.isnan(self.x).argmin(0), np.arange(self.x.shape[1])])
+        digest = xxhash.xxh3_128(self.x.data)
+        digest.update(self.labels.data)
+        if self.group_of_row is not None:
+            digest.update(self.group_of_row.data)
+            digest.update(repr(self.groups).encode())
+        self.fingerprint = digest.hexdigest()
 
     def setup(self, rounds: int, repeats: int, rng: np.random.Generator) -> None:
         super().setup(rounds, repeats, rng)
@@ -64,4 +70,8 @@ class Table(Classification):
             return np.repeat(rows[:, None], self.repeats, axis=1)
 
         group = None if self.group_of_row is None else repeated(self.group_of_row[times])
-        return Block(repeated(self.targets[self.labels[times]]), repeated(context), group=group)
+        # The running moments move a repeated value a little in each round, which a two-sample test takes for drift.
+        inputs = np.where(present, x, self.first_values)
+        return Block(
+            repeated(self.targets[self.labels[times]]), repeated(context), group=group, inputs=repeated(inputs)
+        )
