@@ -4,6 +4,8 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from cl_bench.description import Origin, describe
 from cl_bench.errors import ConfigError
 from cl_bench.online import Adaptation, Detector, Learner, Stream
@@ -28,7 +30,8 @@ def run_online(
 ) -> RecordedRun:
     """Play the learner against the stream, and record the run in a folder of its own.
 
-    `settings` are the config's `rounds`, `repeats`, `delay`, `seed`, `output_dir`, `resume`, `figures` and `quiet`.
+    `settings` are the config's `rounds`, `repeats`, `delay`, `seed`, `output_dir`, `resume`, `figures`, `quiet`
+    and `threads`.
     """
     origin = origin or Origin()
     online = OnlineSettings.parse({key: settings.pop(key) for key in OnlineSettings.model_fields if key in settings})
@@ -54,7 +57,7 @@ def run_online(
             show_finished(earlier, folder, run_settings)
             return RecordedRun(earlier, folder)
         # An unfinished run starts again: the same seed gives the same rounds.
-        with RunLog(folder, record, views, origin.started, earlier) as log:
+        with threadpool_limits(run_settings.threads), RunLog(folder, record, views, origin.started, earlier) as log:
 
             def on_block(done: int, point: dict[str, Any] | None) -> None:
                 log.tell(lambda view: view.progress("rounds", done, experiment.rounds))

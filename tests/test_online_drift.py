@@ -9,13 +9,23 @@ import pandas as pd
 import pytest
 from helpers import ROOT, command, play, read_offline_run, records
 from scipy import stats
+from threadpoolctl import threadpool_info
 
 import calibrate
 from cl_bench import run_online
 from cl_bench.errors import ConfigError
-from cl_bench.online import Adaptation, detectors, importance, scoring
+from cl_bench.online import Adaptation, Learner, detectors, importance, scoring
 from cl_bench.online.learners import FTL, OGD, Logistic, Thompson, WindowRefit
-from cl_bench.online.streams import Bandit, ConceptDrift, CovariateShift, LabelShift, Quadratic, Table
+from cl_bench.online.streams import (
+    Bandit,
+    Block,
+    ConceptDrift,
+    CovariateShift,
+    LabelShift,
+    Quadratic,
+    RandomSigns,
+    Table,
+)
 
 
 def alarms(detector, values):
@@ -74,6 +84,29 @@ def test_a_delay_holds_back_alarms_on_the_loss_but_not_on_the_inputs():
     assert delay(detectors.KolmogorovSmirnov(), 200) < 100
 
 
+@pytest.mark.parametrize("delay", [0, 30, 150])
+def test_a_late_alarm_detects_the_change_that_raised_it(delay):
+    class Jumps(detectors.Detector):
+        def update(self, value):
+            return value > 0.5
+
+    stream = RandomSigns(1)
+    stream.changes = 3
+    stream.draw = lambda times: Block(np.isin(times, [105, 205, 305])[:, None, None] * 1.0)
+    stream.loss = lambda action, truth, context: truth[..., 0]
+    record = play(stream, OGD(), Jumps(), rounds=400 + delay, delay=delay, repeats=1)
+    assert [record["metrics"][name] for name in ("detection_delay", "miss_rate", "false_alarms")] == [5 + delay, 0, 0]
+    assert record["alarms"] == [[105 + delay, 205 + delay, 305 + delay]]
+
+
+def test_scoring_alarms_alone_ranks_beside_acting_on_them(cli):
+    for adaptation in ("none", "reset"):
+        words = ["stream=concept_drift", "learner=logistic", "detector=cusum", "repeats=2", "figures=false"]
+        assert cli("online", *words, f"adaptation={adaptation}")[0] == 0
+    idle, active = sorted((record["metrics"] for record in records()), key=lambda metrics: metrics["retrainings"])
+    assert idle["total_cost"] == idle["total_loss"] > active["total_cost"]
+
+
 @pytest.mark.parametrize("action", ["reset", "refit", "boost"])
 def test_adapting_on_alarms_beats_never_and_periodic_with_the_cost_counted(action):
     never, periodic, on_alarm = (
@@ -109,6 +142,23 @@ def test_a_reset_touches_only_the_repeats_that_alarmed():
     assert (learner.x == before * [[1], [0], [1]]).all()
 
 
+def test_a_window_learns_again_soon_after_a_reset():
+    def accuracy(*adapting):
+        return play(ConceptDrift(changes=0), WindowRefit(every=500), *adapting, rounds=1000)["metrics"]["accuracy"]
+
+    assert accuracy(detectors.Periodic(510), Adaptation("reset")) == pytest.approx(accuracy(), abs=0.02)
+
+
+def test_a_window_is_refitted_only_in_the_repeats_that_alarmed(monkeypatch):
+    play(CovariateShift(), learner := WindowRefit(50, weighting="discriminator"), rounds=250, repeats=3)
+    before, forecasts, fitted, fit = learner.weights.copy(), learner.forecasts, [], learner._fit
+    assert forecasts, "a window shorter than `every` is weighted too"
+    monkeypatch.setattr(learner, "_fit", lambda x, *rest: fitted.append(len(x)) or fit(x, *rest))
+    learner.relearn(np.array([False, True, False]))
+    assert (set(fitted), learner.forecasts is forecasts) == ({1}, True)
+    assert (learner.weights == before * [[[1]], [[0]], [[1]]]).all()
+
+
 def test_the_gate_and_the_cool_down():
     play(Quadratic(), FTL(), None, adaptation := Adaptation(gate=0.12), rounds=1, repeats=3)
     adaptation.recent_loss[:] = [0.18, 0.12, 0.10]
@@ -122,6 +172,29 @@ def test_the_gate_and_the_cool_down():
 def test_recovery_time():
     ends = np.arange(10, 101, 10)
     assert scoring.recovery_times(ends, np.array([1, 1, 1, 6, 4, 2, 1, 9, 9, 9.0]), [30, 70]) == [30, None]
+
+
+@pytest.mark.parametrize("rounds", [1000, 30_000])
+def test_recovery_time_does_not_depend_on_the_length_of_the_run(rounds):
+    # The loss shrinks by 0.98 ** 2 a round, to a fifth after 40 rounds: in the bin that ends at 50.
+    record = play(Quadratic("jumping", noise=0, changes=1), OGD("constant", 0.02), rounds=rounds, repeats=1)
+    assert record["recovery_times"] == [50]
+
+
+@pytest.mark.parametrize("floats", [1, 2**17])
+def test_a_forecast_is_set_against_all_the_rounds_in_which_it_stood(monkeypatch, floats):
+    class Forecaster(Learner):
+        plays, forecasts, now = ("classification",), None, 0
+
+        def act(self, context):
+            if self.now % 100 == 0:
+                self.forecasts = {"own_estimate": np.array([0.4 if self.now % 200 else 0.7])}
+            self.now += 1
+            return np.zeros((1, 1))
+
+    monkeypatch.setattr("cl_bench.online.experiment._FLOATS_PER_BLOCK", floats)
+    Path("t.csv").write_text("x,y\n" + "".join(f"{n},{n % 2}\n" for n in range(400)))
+    assert play(Table("t.csv", "y"), Forecaster())["metrics"]["own_estimate_error"] == pytest.approx(0.15)
 
 
 def test_exact_weights_are_target_over_source():
@@ -253,6 +326,18 @@ def test_bad_choices_are_refused_before_a_folder_is_made(parts, settings, messag
     with pytest.raises(ConfigError, match=message):
         run_online(*parts, **settings)
     assert records() == []
+
+
+def test_threads_are_limited_during_a_run():
+    seen = set()
+
+    class Counting(FTL):
+        def act(self, context):
+            seen.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+            return super().act(context)
+
+    run_online(Quadratic(), Counting(), rounds=1, threads=3, figures=False, quiet=True)
+    assert seen == {3}
 
 
 def test_the_command_writes_the_record_figures_and_wandb_run_without_torch():

@@ -92,12 +92,16 @@ class Experiment:
         stops = np.unique(np.r_[np.geomspace(1, rounds, 40), np.linspace(0, rounds, 41)].round().astype(int))
         size = max(1, _FLOATS_PER_BLOCK // (stream.repeats * stream.width))
         bin_width = max(min(10, rounds), -(-rounds // _LOSS_BINS))
-        loss_sums, points, series, weights = np.zeros(-(-rounds // bin_width)), [], [], []
+        changes = None if stream.changes is None else stream.change_points.tolist()
+        drawn = measures.BinnedLoss(np.r_[bin_width:rounds:bin_width, rounds])
+        since_changes = measures.BinnedLoss(scoring.recovery_bins(changes or [], rounds))
+        points, series, weights = [], [], []
         for first, stop in pairwise(stops.tolist()):
             for start in range(first, stop, size):
                 times = np.arange(start, min(start + size, stop))
                 played = self.game.play(start, stream.draw(times))
-                loss_sums += np.bincount(times // bin_width, played.losses.mean(1), len(loss_sums))
+                drawn.add(times, played.losses)
+                since_changes.add(times, played.losses)
                 for measure in self.measures:
                     measure.rounds = start + len(times)
                     measure.add(played)
@@ -109,14 +113,11 @@ class Experiment:
                 weights.append(played.actions[-1].mean(0))
             on_block(stop, points[-1])
 
-        ends = np.minimum(np.arange(1, len(loss_sums) + 1) * bin_width, rounds)
-        losses = loss_sums / np.diff(ends, prepend=0)
-        changes = None if stream.changes is None else stream.change_points.tolist()
         growth = None if series[0] is None else scoring.growth_exponent(stops[1:], np.array(series))
         metrics = {name: np.mean(value) for name, value in values.items()}
         if series[0] is not None:
             metrics["regret_exponent"] = growth and growth["exponent"]
-        recoveries = scoring.recovery_times(ends, losses, changes or [])
+        recoveries = scoring.recovery_times(since_changes.ends, since_changes.means(), changes or [])
         if recoveries:
             metrics["recovery_time"] = defined_mean(recoveries)
         return {
@@ -132,7 +133,7 @@ class Experiment:
             "expert_weights": weights,
             "curves": {
                 "round": points,
-                "loss": [{"step": end, "loss": loss} for end, loss in zip(ends, losses, strict=True)],
+                "loss": [{"step": end, "loss": loss} for end, loss in zip(drawn.ends, drawn.means(), strict=True)],
             },
         }
 
@@ -141,21 +142,26 @@ class Experiment:
         return {name: value for name, value in found.items() if value is not None and np.isfinite(value).all()}
 
     def _first_alarms(self, watchers: Watchers) -> list[list[int]]:
-        """For the figure: those of the first repeats."""
-        return [raised[:_MOST_ALARMS_KEPT] for raised in watchers.raised[:DEFAULT_REPEATS]]
+        """For the figure: when those of the first repeats were heard."""
+        return [
+            [at + watchers.lag for at in raised[:_MOST_ALARMS_KEPT]] for raised in watchers.raised[:DEFAULT_REPEATS]
+        ]
 
     def _alarm_metrics(self, changes: list[int] | None, total_loss: float) -> dict[str, Any]:
         metrics: dict[str, Any] = {}
         if self.watchers is not None:
-            alarms = [[at for at in raised if at < self.rounds] for raised in self.watchers.raised]
+            alarms = self.watchers.raised
             metrics = {"alarms": np.mean(list(map(len, alarms))), "alarmed_rate": np.mean(list(map(bool, alarms)))}
             if changes is not None:
                 baseline = scoring.detection_scores(scoring.periodic_alarms(alarms, self.rounds), changes, self.rounds)
-                metrics |= scoring.detection_scores(alarms, changes, self.rounds)
+                metrics |= scoring.detection_scores(alarms, changes, self.rounds, self.watchers.lag)
                 metrics |= {f"periodic_{name}": value for name, value in baseline.items()}
         if self.adaptation is not None:
             retrainings = self.adaptation.retrainings.mean()
             metrics |= {"retrainings": retrainings, "total_cost": total_loss + self.adaptation.cost * retrainings}
+        elif self.watchers is not None:
+            # Not without a detector, or a comparison of plain learners would rank by this and not by regret.
+            metrics |= {"retrainings": 0.0, "total_cost": total_loss}
         return metrics
 
 

@@ -20,6 +20,19 @@ class Played:
     notes: list[Any] = field(default_factory=list)
 
 
+class BinnedLoss:
+    """The mean loss over the repeats, in bins of rounds that end at `ends`."""
+
+    def __init__(self, ends: np.ndarray) -> None:
+        self.ends, self.sums = ends, np.zeros(len(ends))
+
+    def add(self, times: np.ndarray, losses: np.ndarray) -> None:
+        np.add.at(self.sums, np.searchsorted(self.ends, times, side="right"), losses.mean(1))
+
+    def means(self) -> np.ndarray:
+        return self.sums / np.diff(self.ends, prepend=0)
+
+
 class Measure:
     """`values` are by repeat; they are read at each point of the curves, and at the end for the metrics."""
 
@@ -147,21 +160,33 @@ class Exposure(Measure):
 
 
 class Forecasts(Measure):
-    """How far a learner's estimates of its present error rate are from its errors, in the mean over repeats."""
+    """How far a learner's estimates of its error rate are from its errors while each stands, in the mean over repeats.
+
+    The learner makes a new forecast by setting `forecasts` to a new dict.
+    """
 
     def __init__(self, learner: Learner) -> None:
         super().__init__(learner)
-        self.sums: dict[str, float] = {}
-        self.counted = 0
+        self.settled: dict[str, float] = {}
+        self.standing: dict[str, np.ndarray] = {}
+        self.stood, self.errors, self.counted = 0, 0.0, 0
 
     def add(self, played: Played) -> None:
-        if rounds := [at for at, forecasts in enumerate(played.notes) if forecasts]:
-            self.counted += len(rounds)
-            for name in played.notes[rounds[0]]:
-                mean = np.mean([played.notes[at][name] for at in rounds])
-                if name.endswith("estimate"):
-                    name, mean = f"{name}_error", abs(mean - played.losses[rounds].mean())
-                self.sums[name] = self.sums.get(name, 0) + len(rounds) * mean
+        for forecasts, errors in zip(played.notes, played.losses.mean(1).tolist(), strict=True):
+            if not forecasts:
+                continue
+            if forecasts is not self.standing:
+                self.settled, self.standing, self.stood, self.errors = self._sums(), forecasts, 0, 0.0
+            self.stood, self.errors, self.counted = self.stood + 1, self.errors + errors, self.counted + 1
+
+    def _sums(self) -> dict[str, float]:
+        sums = dict(self.settled)
+        for name, by_repeat in self.standing.items():
+            total = self.stood * float(np.mean(by_repeat))
+            if name.endswith("estimate"):
+                name, total = f"{name}_error", abs(total - self.errors)
+            sums[name] = sums.get(name, 0) + total
+        return sums
 
     def values(self) -> dict[str, Any]:
-        return {name: total / self.counted for name, total in self.sums.items()}
+        return {name: total / self.counted for name, total in self._sums().items()}

@@ -18,7 +18,7 @@ from cl_bench.seeding import generator
 
 
 class Watchers:
-    """A detector for each repeat. `raised` lists the rounds at which each has fired."""
+    """A detector for each repeat. `raised` lists the rounds that made each fire, which is known `lag` rounds later."""
 
     def __init__(self, detector: Detector, stream: Stream, seed: int, delay: int) -> None:
         if detector.watches == "inputs" and stream.kind != "classification":
@@ -40,7 +40,7 @@ class Watchers:
             own.start()
 
     def watch(self, start: int, block: Block, losses: np.ndarray) -> np.ndarray:
-        """Which repeats these rounds made fire. An alarm is dated by when its loss arrives."""
+        """Which repeats these rounds made fire."""
         fired = np.zeros(len(self.detectors), dtype=bool)
         inputs = block.context if block.inputs is None else block.inputs
         columns = inputs.swapaxes(0, 1) if self.on_inputs else losses.T.tolist()
@@ -50,7 +50,7 @@ class Watchers:
                 rounds = np.flatnonzero(block.group[:, index] == self.group).tolist()
                 values = [values[at] for at in rounds]
             for position in detector.alarms(values):
-                self.raised[index].append(start + rounds[position] + self.lag)
+                self.raised[index].append(start + rounds[position])
                 fired[index] = True
         return fired
 

@@ -35,8 +35,12 @@ def growth_exponent(rounds: np.ndarray, regrets: np.ndarray) -> dict[str, Any] |
     return {"exponent": slopes[0], "ci95": interval, "scale": np.exp(intercepts[0]), "from_round": rounds[late[0]]}
 
 
-def detection_scores(alarms: Sequence[Sequence[int]], changes: Sequence[int], rounds: int) -> dict[str, float | None]:
+def detection_scores(
+    alarms: Sequence[Sequence[int]], changes: Sequence[int], rounds: int, lag: int = 0
+) -> dict[str, float | None]:
     """The first alarm from a change until the next one detects it; every other alarm is false. Means over repeats.
+
+    An alarm belongs to the round that raised it, and is heard `lag` rounds later.
 
     >>> detection_scores([[5, 14, 17]], changes=[10, 20], rounds=30)
     {'detection_delay': 4.0, 'miss_rate': 0.5, 'false_alarms': 2.0}
@@ -45,7 +49,7 @@ def detection_scores(alarms: Sequence[Sequence[int]], changes: Sequence[int], ro
     for raised in alarms:
         firsts = np.append(raised, np.inf)[np.searchsorted(raised, changes)]
         delays += [
-            first - start
+            first + lag - start
             for first, (start, end) in zip(firsts, pairwise([*changes, rounds]), strict=True)
             if first < end
         ]
@@ -67,21 +71,34 @@ def periodic_alarms(alarms: Sequence[Sequence[int]], rounds: int) -> list[list[i
     ]
 
 
+def recovery_bins(changes: Sequence[int], rounds: int) -> np.ndarray:
+    """Where bins end that start afresh at each change: 10 rounds wide, or a twentieth of the time since it.
+
+    So a recovery is timed as finely in a long run as in a short one, from few bins.
+
+    >>> recovery_bins([25], rounds=50).tolist()
+    [10, 20, 25, 35, 45, 50]
+    """
+    ends = []
+    for change, after in pairwise([0, *changes, rounds]):
+        end = change
+        while end < after:
+            ends.append(end := min(end + max(10, (end - change) // 20), after))
+    return np.array(ends)
+
+
 def recovery_times(ends: np.ndarray, losses: np.ndarray, changes: Sequence[int]) -> list[float | None]:
     """For each change, the rounds until four fifths of the rise in the loss are gone; None if they never are.
 
-    `losses` are means over the bins that end at the rounds `ends`.
+    `losses` are means over the bins that end at the rounds `ends`, among which are the changes.
     """
     times: list[float | None] = []
     edges = [0, *changes, ends[-1]]
     for before, change, after in zip(edges, edges[1:], edges[2:], strict=False):
-        usual, later = losses[(ends > (before + change) / 2) & (ends <= change)], (ends > change) & (ends <= after)
-        if not len(usual) or not later.any():
-            times.append(None)
-            continue
-        rise = losses[later] - usual.mean()
+        middle, first, last = np.searchsorted(ends, [(before + change) // 2, change, after], side="right")
+        rise = losses[first:last] - losses[middle:first].mean()
         settled = (np.arange(len(rise)) >= rise.argmax()) & (rise <= max(rise.max(), 0) / 5)
-        times.append(float(ends[later][settled.argmax()] - change) if settled.any() else None)
+        times.append(float(ends[first + settled.argmax()] - change) if settled.any() else None)
     return times
 
 

@@ -72,10 +72,14 @@ class WindowRefit(_Linear):
 
     def start(self) -> None:
         super().start()
-        self.labelled: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=self.window)
+        # Rings, so that a fit for a few repeats touches those alone.
+        slots = min(self.window, self.stream.rounds)
+        self.x = np.zeros((self.stream.repeats, slots, self.stream.width))
+        self.y, self.times = np.zeros((self.stream.repeats, slots, self.stream.outputs)), np.zeros(slots, dtype=int)
         self.inputs: deque[np.ndarray] = deque(maxlen=self.every)
         self.now = self.labels_seen = 0
-        self.valid_from = np.zeros((self.stream.repeats, 1))
+        self.valid_from = np.zeros(self.stream.repeats, dtype=int)
+        self.few_labels_until = self.every
         self.forecasts: dict[str, np.ndarray] = {}
         sample = np.zeros((1, 1, self.stream.width))
         if self.weighting == "exact" and self.stream.log_density(sample, sample, np.zeros(1)) is None:
@@ -83,52 +87,57 @@ class WindowRefit(_Linear):
 
     def act(self, context: Any) -> np.ndarray:
         self.inputs.append(context)
-        # While labels are few, each doubling of them is worth a fit too.
-        if self.labelled and (
-            self.now % self.every == 0 or (self.labels_seen < self.every and self.labels_seen.bit_count() == 1)
-        ):
-            self._refit()
+        if self.labels_seen and self.now % self.every == 0:
+            self.forecasts = self._refit(slice(None))
+        elif self.labels_seen < self.few_labels_until:
+            # While labels are few, at the start or after a reset, each doubling of them is worth a fit too.
+            known = self.labels_seen - self.valid_from
+            if (doubled := (known < self.every) & (np.bitwise_count(known) == 1)).any():
+                self._refit(doubled)
         self.now += 1
         return super().act(context)
 
     def learn(self, context: Any, action: np.ndarray, feedback: np.ndarray) -> None:
-        self.labelled.append((context, feedback))
+        slot = self.labels_seen % len(self.times)
+        self.x[:, slot], self.y[:, slot], self.times[slot] = context, feedback, self.labels_seen
         self.labels_seen += 1
 
     def relearn(self, repeats: np.ndarray, recent: Iterable[Experience] = ()) -> None:
         self.valid_from[repeats] = self.labels_seen - len(list(recent))
-        if self.labelled:
-            earlier = self.weights
-            self._refit()
-            self.weights = np.where(repeats[:, None, None], self.weights, earlier)
+        self.few_labels_until = self.labels_seen + self.every
+        self._refit(repeats)
 
     def _fit(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return fit_logistic(x[:, None], y.mT, weights[:, None])
 
-    def _refit(self) -> None:
-        x, y = (np.stack(column, axis=1) for column in zip(*self.labelled, strict=True))
-        times = np.arange(self.labels_seen - len(self.labelled), self.labels_seen)
-        valid = (times >= self.valid_from).astype(float)
-        self.weights = self._fit(x, y, valid)
-        if self.weighting == "none" or len(self.inputs) < self.every or len(self.labelled) < self.every:
-            return
-        weights = valid * importance.clipped(self._ratios(x, y, times), self.clip)
-        self.weights = self._fit(x, y, weights)
-        errors = self.stream.loss(self.link(x @ self.weights.mT), y, x)
-        self.forecasts = {
+    def _refit(self, repeats: np.ndarray | slice) -> dict[str, np.ndarray]:
+        """Fits these repeats, and gives their forecasts."""
+        filled = slice(self.labels_seen)
+        x, y, times = self.x[repeats, filled], self.y[repeats, filled], self.times[filled]
+        valid = (times >= self.valid_from[repeats, None]).astype(float)
+        self.weights[repeats] = self._fit(x, y, valid)
+        if self.weighting == "none" or self.labels_seen < self.every:
+            return {}
+        weights = valid * importance.clipped(self._ratios(repeats, x, y, times), self.clip)
+        self.weights[repeats] = self._fit(x, y, weights)
+        errors = self.stream.loss(self._predict(repeats, x), y, x)
+        return {
             "unweighted_estimate": importance.weighted_mean(errors, valid),
             "weighted_estimate": importance.weighted_mean(errors, weights),
             "effective_sample_size": importance.effective_sample_size(weights),
         }
 
-    def _ratios(self, x: np.ndarray, y: np.ndarray, times: np.ndarray) -> np.ndarray:
-        latest = np.stack(self.inputs, axis=1)
+    def _predict(self, repeats: np.ndarray | slice, x: np.ndarray) -> np.ndarray:
+        return self.link(x @ self.weights[repeats].mT)
+
+    def _ratios(self, repeats: np.ndarray | slice, x: np.ndarray, y: np.ndarray, times: np.ndarray) -> np.ndarray:
+        latest = np.stack([context[repeats] for context in self.inputs], axis=1)
         if self.weighting == "exact":
             return np.exp(
                 self.stream.log_density(x, y, np.full_like(times, self.now)) - self.stream.log_density(x, y, times)
             )
         if self.weighting == "label_shift":
-            columns = y, self.link(x @ self.weights.mT), self.link(latest @ self.weights.mT)
+            columns = y, self._predict(repeats, x), self._predict(repeats, latest)
             return importance.label_shift_weights(
                 *(np.concatenate([1 - p, p], -1) if p.shape[-1] == 1 else p for p in columns)
             )
