@@ -11,7 +11,11 @@ def fit_logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: flo
         p = expit(np.matvec(x, coefficients))
         gradient = np.vecmat(weights * (p - y), x) + penalty * coefficients
         hessian = (x.mT * (weights * p * (1 - p))[..., None, :]) @ x + penalty * np.eye(x.shape[-1])
-        coefficients = coefficients - np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        coefficients -= step
+        # The error that is left is about the square of the last step.
+        if np.abs(step).max() < 1e-3:
+            break
     return coefficients
 
 

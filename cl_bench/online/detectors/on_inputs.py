@@ -62,9 +62,11 @@ class MMD(_TwoSample):
     def p_value(self, both: np.ndarray) -> float:
         kernel, sides = gaussian_kernel(both / both.std(0)), np.repeat([1.0, -1.0], self.window)
         observed, needed, as_large = sides @ kernel @ sides, math.ceil(2 / self.level), 0
-        # In lots, as most windows are soon seen to be ordinary.
-        for done in range(0, needed, 64):
-            shuffled = self.rng.permuted(np.tile(sides, (min(64, needed - done), 1)), axis=1)
+        # In lots that grow, as a few permutations show most windows to be ordinary.
+        done = 0
+        while lot := min(max(done, 8), 256, needed - done):
+            done += lot
+            shuffled = self.rng.permuted(np.broadcast_to(sides, (lot, len(sides))), axis=1)
             as_large += int((np.vecdot(shuffled @ kernel, shuffled) >= observed).sum())
             if as_large > 1:
                 return 1.0
