@@ -3,6 +3,6 @@
 from cl_bench.online.adaptation import Adaptation
 from cl_bench.online.detectors import Detector
 from cl_bench.online.learners import Learner
-from cl_bench.online.streams import Stream
+from cl_bench.online.streams import Arms, Block, Classification, Convex, Stream
 
-__all__ = ["Adaptation", "Detector", "Learner", "Stream"]
+__all__ = ["Adaptation", "Arms", "Block", "Classification", "Convex", "Detector", "Learner", "Stream"]

@@ -11,6 +11,7 @@ from cl_bench.errors import ConfigError
 from cl_bench.metrics.matrix import defined_mean
 from cl_bench.online import learners, measures, scoring
 from cl_bench.online.adaptation import Adaptation
+from cl_bench.online.checks import check_block, check_stream
 from cl_bench.online.detectors import Detector
 from cl_bench.online.learners import Learner
 from cl_bench.online.play import Game, Watchers
@@ -51,6 +52,7 @@ class Experiment:
         settings: OnlineSettings,
         seed: int,
     ) -> None:
+        check_stream(stream)
         if stream.kind not in learner.plays:
             raise ConfigError(
                 f"{learner.default_name()} does not fit {stream.default_name()}. "
@@ -99,7 +101,8 @@ class Experiment:
         for first, stop in pairwise(stops.tolist()):
             for start in range(first, stop, size):
                 times = np.arange(start, min(start + size, stop))
-                played = self.game.play(start, stream.draw(times))
+                check_block(stream, block := stream.draw(times), len(times))
+                played = self.game.play(start, block)
                 drawn.add(times, played.losses)
                 since_changes.add(times, played.losses)
                 for measure in self.measures:

@@ -91,6 +91,7 @@ class EXP3(Learner):
     """Hedge on importance-weighted losses (Auer et al. 2002). The default rate is sqrt(2 ln K / (T K))."""
 
     plays = ("bandit",)
+    kept_on_reset = ("chances",)
     boost: np.ndarray
 
     @checked

@@ -1,11 +1,13 @@
 """The interface of an online learner."""
 
 import copy
-from collections.abc import Iterable, Iterator
+import pickle
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
+from cl_bench.errors import ConfigError
 from cl_bench.online.hindsight import Hindsight
 from cl_bench.online.streams.base import Kind
 from cl_bench.options import Configurable
@@ -30,6 +32,8 @@ class Learner(Configurable):
     """
 
     plays: ClassVar[tuple[Kind, ...]] = ()
+    kept_on_reset: ClassVar[tuple[str, ...]] = ()
+    """What `start` sets for all the repeats together, and so a reset of some must leave alone."""
     stream: Any
     rng: np.random.Generator
     boost: np.ndarray | None = None
@@ -54,12 +58,19 @@ class Learner(Configurable):
         fresh.start()
         for context, _, feedback in recent:
             fresh.learn(context, fresh.act(context), feedback)
-        for (owner, name), (fresh_owner, _) in zip(self._state(), fresh._state(), strict=True):
-            kept, new = getattr(owner, name), getattr(fresh_owner, name)
-            setattr(owner, name, np.where(repeats.reshape(-1, *[1] * (kept.ndim - 1)), new, kept))
+        self._restore(self, fresh, repeats)
 
-    def _state(self) -> Iterator[tuple[object, str]]:
-        for owner in [self, *(value for value in vars(self).values() if isinstance(value, Hindsight))]:
-            for name, value in vars(owner).items():
-                if isinstance(value, np.ndarray) and value.shape[:1] == (self.stream.repeats,):
-                    yield owner, name
+    def _restore(self, owner: object, fresh: object, repeats: np.ndarray) -> None:
+        for name, new in vars(fresh).items():
+            kept = getattr(owner, name)
+            if kept is new or name in self.kept_on_reset or callable(new):
+                continue
+            if isinstance(new, Hindsight):
+                self._restore(kept, new, repeats)
+            elif isinstance(new, np.ndarray) and new.shape[:1] == repeats.shape:
+                setattr(owner, name, np.where(repeats.reshape(-1, *[1] * (new.ndim - 1)), new, kept))
+            elif pickle.dumps(kept) != pickle.dumps(new):
+                raise ConfigError(
+                    f"{type(owner).__name__}.{name} cannot be reset in some repeats alone. Make it an array with "
+                    "the repeats as its first axis, list it in the learner's `kept_on_reset`, or override `relearn`."
+                )

@@ -30,6 +30,7 @@ class _Linear(Learner):
 class Logistic(_Linear):
     """Online logistic regression: one gradient step on each label's log loss."""
 
+    kept_on_reset = ("unanswered",)
     boost: np.ndarray
 
     @checked

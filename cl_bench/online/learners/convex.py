@@ -95,6 +95,8 @@ class OGD(_Projected):
 
     def bounds(self, rounds: int, path_length: Any) -> dict[str, Any]:
         d, g, step = self.stream.diameter, self.stream.gradient_bound, self.step
+        if math.inf in (d, g):
+            return {}
         whole, rest = divmod(rounds, self.restart_every or rounds)
         periods = np.array([self.restart_every or rounds, rest], dtype=float), np.array([whole, rest > 0])
         if self.schedule == "strongly_convex":

@@ -37,7 +37,7 @@ class Block:
 
 
 class Stream(Configurable):
-    """A subclass implements `draw` and `loss`.
+    """A subclass sets `kind` and `width`, and implements `draw` and `loss`. Most kinds have a base class.
 
     `width` is the length of an action, or of a context where there is one. `changes` is how many evenly
     spaced changes the stream has; None if it drifts all the time or nobody knows.

@@ -40,15 +40,31 @@ class Experts(Stream):
         return BestChoice((self.repeats, self.width))
 
 
-class Bandit(Stream):
-    """Arms that pay 1 with the given probabilities, or else 0. The loss is 1 minus the reward.
+class Arms(Stream):
+    """A truth is each arm's loss, of which the learner hears only those that it chose.
 
-    At each change the arms pass their probabilities on, by one place. With a `drift`, they also slide
-    towards the next arm's, by that share of the way in each round. An action is (repeats, 1): the arm.
+    An action lists one arm for each entry of `attention`, which weighs their losses.
     """
 
     kind: Kind = "bandit"
     attention = np.ones(1)
+
+    def loss(self, action: np.ndarray, truth: np.ndarray, context: Any) -> np.ndarray:
+        return np.take_along_axis(truth, action, -1) @ self.attention
+
+    def respond(self, truth: np.ndarray, action: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(truth, action, -1)
+
+    def hindsight(self) -> Hindsight:
+        return BestChoice((self.repeats, self.width), self.attention)
+
+
+class Bandit(Arms):
+    """Arms that pay 1 with the given probabilities, or else 0. The loss is 1 minus the reward.
+
+    At each change the arms pass their probabilities on, by one place. With a `drift`, they also slide
+    towards the next arm's, by that share of the way in each round.
+    """
 
     @checked
     def __init__(
@@ -71,15 +87,6 @@ class Bandit(Stream):
         expected = 1 - np.interp(self.places + moved, np.arange(self.width), self.means, period=self.width)
         best = expected.argsort()[..., : len(self.attention)]
         return Block((self.rng.random(expected.shape) < expected).astype(float), best=best, expected=expected)
-
-    def loss(self, action: np.ndarray, truth: np.ndarray, context: Any) -> np.ndarray:
-        return np.take_along_axis(truth, action, -1) @ self.attention
-
-    def respond(self, truth: np.ndarray, action: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(truth, action, -1)
-
-    def hindsight(self) -> Hindsight:
-        return BestChoice((self.repeats, self.width), self.attention)
 
 
 class Recommender(Bandit):
