@@ -1,15 +1,13 @@
 """`run`: wires a scenario, a strategy and a model into the training loop and the record."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
-from cl_bench.description import Origin, describe
+from cl_bench.description import Origin, describe, describe_factory
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import Accuracy, Cost, Fairness, Forgetting, Metric
 from cl_bench.models import MLP
@@ -26,6 +24,7 @@ from cl_bench.trained import Result, load_run
 from cl_bench.training.checkpoints import Checkpoints
 from cl_bench.training.learner import Backbone, Learner, OptimizerFactory
 from cl_bench.training.loop import TaskLoop
+from cl_bench.training.overheads import keep_freed_memory, threads
 from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.settings import TrainSettings
 from cl_bench.training.trainers import Trainers
@@ -62,24 +61,26 @@ def run(
     composite, named_metrics = Composite(copy.deepcopy(strategy)), _name_metrics(metrics)
     views = choose_views(run_settings, WandbSettings.parse(wandb), named_metrics)
     trainers = Trainers(trainer or {})
-    sequence = scenario.build(seed, trainers.device)
-    sequence = replace(sequence, spec=replace(sequence.spec, batch_size=train_settings.batch_size))
+    keep_freed_memory()
+    sequence = scenario.build(seed, trainers.device, train_settings.batch_size)
     composite.check_needs(sequence.spec, scenario.name)
     with globals_preserved(trainers.device):
         learner = Learner(model, composite, sequence.spec, train_settings, seed)
-    _check_before_training(learner, optimizer)
+    built_optimizer = _check_before_training(learner, optimizer)
 
     config = origin.config or {
         "scenario": scenario,
         "strategy": composite.members,
-        "model": model,
-        "optimizer": optimizer,
+        "model": describe_factory(model, layers=repr(learner.model.backbone)),
+        "optimizer": describe_factory(optimizer, kind=type(built_optimizer).__name__, **built_optimizer.defaults),
         "train": train_settings.model_dump(),
         "trainer": trainer or {},
         "metrics": named_metrics,
         **run_settings.model_dump(),
     }
     machine = {"device": _device_name(trainers.device), "threads": run_settings.threads or torch.get_num_threads()}
+    # A config determines the weights, but a module from Python may come with any.
+    start = {} if origin.config else {"weights_fingerprint": learner.model.fingerprint()}
     record = new_record(
         scenario=scenario.name,
         setting=scenario.setting,
@@ -88,7 +89,7 @@ def run(
         seed=seed,
         evaluated_on=sequence.evaluated_on,
         config=describe(config),
-        environment=environment(origin.command, **machine, data_fingerprint=scenario.dataset.fingerprint),
+        environment=environment(origin.command, **machine, **start, data_fingerprint=scenario.dataset.fingerprint),
         tasks=task_rows(sequence, steps=[]),
         accuracy_matrix=[],
         encoding=sequence.encoding,
@@ -104,19 +105,9 @@ def run(
             # Sums are rounded differently at another thread count, so the run keeps the one it began with.
             record["environment"]["threads"] = run_settings.threads or earlier["environment"]["threads"]
         log = RunLog(folder, record, views, origin.started, earlier)
-        with _threads(record["environment"]["threads"]), globals_preserved(trainers.device), log:
+        with threads(record["environment"]["threads"]), globals_preserved(trainers.device), log:
             loop.run(checkpoints, TaskRecorder(log, sequence, named_metrics))
     return Result(log.record, folder, lambda: learner)
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    usual = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(usual)
 
 
 def _name_metrics(metrics: Sequence[Metric] | Mapping[str, Metric] | None) -> dict[str, Metric]:
@@ -131,11 +122,11 @@ def _name_metrics(metrics: Sequence[Metric] | Mapping[str, Metric] | None) -> di
     return named
 
 
-def _check_before_training(learner: Learner, optimizer: OptimizerFactory) -> None:
+def _check_before_training(learner: Learner, optimizer: OptimizerFactory) -> torch.optim.Optimizer:
     """Meet now the errors that would otherwise wait for the first step or the first checkpoint."""
     learner.strategy.state_dict()
     try:
-        optimizer([torch.nn.Parameter(torch.zeros(1, 1, device=learner.spec.device))])
+        return optimizer([torch.nn.Parameter(torch.zeros(1, 1, device=learner.spec.device))])
     except (TypeError, ValueError, RuntimeError) as error:
         raise ConfigError(f"optimizer: {error}") from error
 

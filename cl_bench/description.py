@@ -57,3 +57,9 @@ def describe(value: Any) -> Any:
             "_target_": _import_path(type(value)),
             **plain({k: v for k, v in fields if isinstance(v, int | float | str)}),
         }
+
+
+def describe_factory(factory: Any, **built: Any) -> Any:
+    """With facts about what it built, if it is a function: its name, often `<lambda>`, tells nothing of that."""
+    definition = factory.func if isinstance(factory, functools.partial) else factory
+    return {**describe(built), **describe(factory)} if inspect.isfunction(definition) else describe(factory)

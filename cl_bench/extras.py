@@ -1,5 +1,7 @@
 """Imports of the libraries that only an extra installs."""
 
+import shlex
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -14,4 +16,6 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def missing_extra(extra: str) -> ConfigError:
-    return ConfigError(f"This choice needs the {extra} extra. In cl_bench's folder, run: pip install '.[{extra}]'")
+    # This very Python, as the environment of scripts/run is not the shell's.
+    command = shlex.join([sys.executable, "-m", "pip", "install", f".[{extra}]"])
+    return ConfigError(f"This choice needs the {extra} extra. In cl_bench's folder, run: {command}")

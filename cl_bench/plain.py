@@ -13,6 +13,9 @@ def plain(value: Any) -> Any:
     {'0': [1.5, None]}
     """
     if hasattr(value, "tolist"):
+        # A record of many tasks is mostly such arrays, and is written after each task.
+        if getattr(getattr(value, "dtype", None), "kind", "?") in "biuf" and (abs(value + 0) < math.inf).all():
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, float):
         return value if math.isfinite(value) else None

@@ -162,8 +162,9 @@ class _Trials:
 
     def run(self, stopper: _Stopper | None = None, checkpoints: Checkpoints | None = None, **train: Any) -> TaskLoop:
         dataset, settings = copy.deepcopy(_digits()), TrainSettings(epochs=2, batch_size=64, **train)
-        sequence = ClassSplit(dataset, [2, 2, 2], setting=self.setting, samples_per_task=200).build()
-        sequence = replace(sequence, spec=replace(sequence.spec, batch_size=settings.batch_size))
+        sequence = ClassSplit(dataset, [2, 2, 2], setting=self.setting, samples_per_task=200).build(
+            batch_size=settings.batch_size
+        )
         strategy = self.make()
         members = (
             {"checked": strategy} if "closed_form" in strategy.roles else {"watch": _BatchWatch(), "checked": strategy}

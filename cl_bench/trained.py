@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cl_bench.data.arrays import as_inputs
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.models import Classifier
 from cl_bench.results.record import Record, RecordedRun, read_record
@@ -50,16 +51,19 @@ class Result(RecordedRun):
             from cl_bench.tables.reading import column_key
 
             x = encode(x.rename(columns=column_key), self.record["encoding"])
-        spec, x = self.learner.spec, torch.as_tensor(x)
-        x = x if x.dtype == torch.uint8 else x.float()
+        spec, given = self.learner.spec, torch.as_tensor(x)
+        values = given if given.dtype == torch.uint8 else given.float()
+        x = as_inputs(values.numpy(force=True), spec.pixels, spec.input_shape)
         if spec.setting == "task" and task not in range(spec.n_tasks):
             raise ConfigError(f"In the task setting, predict needs task=0..{spec.n_tasks - 1}, not {task}.")
         if tuple(x.shape[1:]) != spec.input_shape:
-            raise ConfigError(f"predict takes a batch of inputs of shape {spec.input_shape}, not {tuple(x.shape[1:])}.")
+            raise ConfigError(
+                f"predict takes a batch of inputs of shape {spec.input_shape}, not {tuple(given.shape[1:])}."
+            )
         task = None if task is None else int(task)
         with self.model.evaluating(), torch.no_grad():
-            scores = [self.learner.scores(part.to(spec.device), task) for part in x.split(self.model.rows_per_pass)]
-        return torch.cat(scores).argmax(1).to(x.device)
+            chosen = [self.learner.choose(part.to(spec.device), task)[1] for part in x.split(self.model.rows_per_pass)]
+        return torch.cat(chosen).to(given.device)
 
 
 def load_run(

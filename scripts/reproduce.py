@@ -14,10 +14,11 @@ from typing import Any
 import yaml
 from tabulate import tabulate
 
-from cl_bench.results.record import read_record
+from cl_bench.results.comparison.grouping import gather
 
 HERE = Path(__file__).resolve().parent
 PUBLISHED = yaml.safe_load((HERE / "published.yaml").read_bytes())
+NOT_RUN = "(not run)"
 
 INTRODUCTION = """\
 # Published results, reproduced
@@ -38,13 +39,11 @@ def run_cells(experiment: str, setting: str, strategies: list[str], seeds: int, 
 
 
 def accuracies(experiment: str, setting: str, strategy: str, output_dir: Path) -> list[float]:
-    """In %, from the newest finished run of each seed."""
-    records = [
-        read_record(path.parent)
-        for path in (output_dir / experiment).glob(f"*-{setting}-{strategy}-seed*/results.json")
-    ]
-    newest = {r["seed"]: r for r in sorted(records, key=lambda r: r["started"]) if r["status"] == "finished"}
-    return [100 * record["metrics"]["average_accuracy"] for record in newest.values()]
+    """In %, by seed."""
+    configurations, _ = gather((output_dir / experiment).glob(f"*-{setting}-{strategy}-seed*"))
+    if len(configurations) > 1:
+        sys.exit(f"{output_dir / experiment} holds {strategy} runs of several configs. Choose a new --output-dir.")
+    return [100 * run["metrics"]["average_accuracy"] for found in configurations for run in found.runs.values()]
 
 
 def standard_error(values: list[float]) -> float:
@@ -66,7 +65,7 @@ def table_row(experiment: str, setting: str, strategy: str, output_dir: Path) ->
         "published": f"{mean:.2f}" + (f" ± {spread:.2f}" if spread else ""),
     }
     if len(ours) < 2:
-        return {**row, "verdict": "not run"}
+        return {**row, "verdict": NOT_RUN}
     difference, allowed = statistics.mean(ours) - mean, tolerance(experiment, setting, strategy, ours)
     choice = f" scenario.setting={setting}" if len(PUBLISHED[experiment]["cells"]) > 1 else ""
     overrides = f"experiment={experiment} strategy={strategy}{choice} 'seed=range({len(ours)})'"
@@ -103,12 +102,17 @@ def main() -> None:
         "--only", nargs="*", choices=list(PUBLISHED), help="run just these; none, to only write the page"
     )
     parser.add_argument("--output-dir", type=Path, default=Path("outputs/reproduction"))
-    parser.add_argument("--page", type=Path, default=HERE.parent / "docs" / "reproduction.md")
+    parser.add_argument("--page", type=Path, help="default: docs/reproduction.md, once every cell has been run")
     arguments = parser.parse_args()
     for experiment in PUBLISHED if arguments.only is None else arguments.only:
         for setting, cells in PUBLISHED[experiment]["cells"].items():
             run_cells(experiment, setting, list(cells), PUBLISHED[experiment]["seeds"], arguments.output_dir)
-    arguments.page.write_text(page(arguments.output_dir), encoding="utf-8")
+    text = page(arguments.output_dir)
+    folder = arguments.output_dir if NOT_RUN in text else HERE.parent / "docs"
+    target = arguments.page or folder / "reproduction.md"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(text, encoding="utf-8")
+    print(f"Wrote {target}")
 
 
 if __name__ == "__main__":

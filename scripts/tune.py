@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections import defaultdict
 from pathlib import Path
 from typing import cast
@@ -60,7 +61,8 @@ HEADER = "# Written by scripts/tune.py, from validation data. By scenario and se
 def search(scenario: str, setting: str, option: str, seeds: int, extra: list[str], output_dir: Path) -> float:
     strategy, key = option.split(".")
     values = GRIDS[option]
-    folder = output_dir / f"{scenario}-{setting}-{option}"
+    # A folder per set of overrides, so that the runs of another search are never counted.
+    folder = output_dir / f"{scenario}-{setting}-{option}-{zlib.crc32(repr(extra).encode()):08x}"
     job = [f"scenario={scenario}", f"scenario.setting={setting}", "scenario.validation=0.1", f"strategy={strategy}"]
     job += PRETRAINED if scenario == "pretrained" else []
     grid = [f"strategy.{option}={','.join(map(str, values))}", f"seed=range(100,{100 + seeds})"]

@@ -220,3 +220,30 @@ def test_a_terminal_gets_a_progress_bar():
         env={**os.environ, "TQDM_NCOLS": "80", "TQDM_NROWS": "24"},
     )
     assert "task 1/1" in os.read(leader, 10000).decode()
+
+
+def test_a_setting_that_the_data_decides_gets_that_settings_tuned_values(cli):
+    np.savez("own", x=np.random.default_rng(0).normal(size=(80, 3)), y=np.arange(80) % 4, task=np.arange(80) % 4 // 2)
+    job = ["scenario=given", "dataset=npz", "dataset.path=own.npz", "strategy=si", "figures=false"]
+    for setting in ("null", "class", "task"):
+        assert cli(*job, f"scenario.setting={setting}", f"output_dir=in_{setting}")[0] == 0
+    inferred, typed, other = (records(f"in_{name}")[0]["config"]["strategy"] for name in ("null", "class", "task"))
+    assert inferred == typed != other
+
+
+def test_three_rotations_are_drawn_like_any_other_number(cli):
+    assert cli("scenario=rotated_mnist", "scenario.tasks=3", "train.steps=1", *SMALL)[0] == 0
+    assert [task["name"] for task in records()[0]["tasks"]] != ["0°", "90°", "180°"]
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["stream=experts"], "python -m cl_bench online stream="),
+        (["online", "-m", "rounds=0", "seed=0,1"], "rounds=0"),
+        (["-m", "seed=0,1", "wandb.mode=online", *SMALL], "no key is configured"),
+    ],
+)
+def test_a_command_that_cannot_work_leaves_no_runs(cli, words, advice):
+    status, _, error = cli(*words)
+    assert (status, advice in error, list(Path().glob("outputs/*-seed*"))) == (1, True, [])

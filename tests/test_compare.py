@@ -171,3 +171,14 @@ def test_a_thousand_runs_take_under_five_seconds(cli, store):
     started = time.process_time()
     assert len(rows_of(cli, "runs", "--html", "t.html", "--csv", "t.csv")[0]) == 100
     assert time.process_time() - started < 5
+
+
+def test_seeds_that_change_nothing_are_no_evidence():
+    assert paired_p_value([0.25] * 5) is None
+    assert paired_p_value([0.0] * 5) == 1
+
+
+def test_a_file_in_the_way_of_an_export_is_named(cli, real_runs):
+    Path("taken").touch()
+    status, _, error = cli("compare", real_runs[0], "--csv", "taken/table.csv")
+    assert (status, "Cannot write taken/table.csv" in error) == (1, True)

@@ -101,6 +101,19 @@ def test_a_silent_host_gives_advice_within_seconds(tmp_path, monkeypatch):
     assert socket.getdefaulttimeout() is None
 
 
+def test_a_download_that_stalls_after_it_has_begun_is_given_longer(tmp_path):
+    timeouts = []
+
+    def fetch(folder):
+        timeouts.append(socket.getdefaulttimeout())
+        (folder / "data").write_text("half" if len(timeouts) == 1 else "whole")
+        if len(timeouts) == 1:
+            raise TimeoutError
+
+    location.ensure_files("data", tmp_path, [Path("data")], fetch, download=True)
+    assert ((tmp_path / "data").read_text(), timeouts) == ("whole", [4, 60])
+
+
 def test_without_download_the_message_says_where_the_files_go(tmp_path):
     with pytest.raises(DataError, match=r"download=false.*data_batch_1.*cifar-10-batches-py"):
         cifar10(tmp_path, download=False)

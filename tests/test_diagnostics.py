@@ -97,3 +97,10 @@ def test_they_work_with_other_kinds_of_strategy(scenario, method, capsys):
 def test_the_toy_scenario_draws_its_boundary(cli):
     assert cli("scenario=toy", "strategy=cumulative", "model.hidden=[64]")[0] == 0
     assert [len(np.unique(stage["plane"])) for stage in records()[0]["decision_boundary"]] == [2, 4, 6]
+
+
+def test_gradient_cosines_leave_out_what_they_cannot_measure(digits):
+    scenario, metrics = ClassSplit(digits, [2, 2], setting="class"), [diagnostics.GradientCosine()]
+    assert quick_run(scenario, LoRA(), metrics=metrics).record["gradient_cosine"] == [None, None]
+    masked = quick_run(scenario, Replay(), metrics=metrics, train={"outputs": "seen"}).record["gradient_cosine"]
+    assert [stage["tasks"] for stage in masked] == [[1], [1, 2]]

@@ -2,13 +2,14 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import Spy, batchnorm_net, quick_run
+from helpers import Spy, batchnorm_net, numbered, quick_run
 from torch import nn
 
+from cl_bench.errors import ConfigError
 from cl_bench.models import MLP
 from cl_bench.models.lora import LoRALayer
-from cl_bench.scenarios import ClassSplit, Rotated
-from cl_bench.strategies import GPM, Frozen, LoRA, PackNet, Progressive, Separate
+from cl_bench.scenarios import ClassSplit, Permuted, Rotated
+from cl_bench.strategies import GPM, Cumulative, Frozen, GDumb, Joint, LoRA, LwF, PackNet, Progressive, Separate
 from cl_bench.strategies.gpm import grow_basis
 
 EXPERTS = [LoRA, Frozen, Separate, Progressive, PackNet]
@@ -102,3 +103,48 @@ def test_a_basis_takes_the_fewest_directions_that_reach_the_threshold():
     assert first.abs().sum(1).tolist() == [1, 1, 0, 0]
     assert grow_basis(first, energy, 0.9).abs().sum(1).tolist() == [1, 1, 1, 0]
     assert grow_basis(first, energy, 0.7).shape == (4, 2)
+
+
+def test_lora_keeps_what_a_subclass_of_a_layer_does():
+    class Standardised(nn.Conv2d):
+        def forward(self, x):
+            return self._conv_forward(nn.functional.pad(x, (0, 1, 0, 1)), self.weight / self.weight.std(), self.bias)
+
+    base, x = Standardised(2, 3, 2), torch.randn(4, 2, 5, 5)
+    layer = LoRALayer(base, range(1), rank=2, scale=1)
+    layer.active = "0"
+    assert torch.equal(layer(x), base(x))
+    layer(x).square().sum().backward()
+    assert layer.adapter.up.grad.any()
+
+
+def test_an_orthogonal_adapter_with_no_directions_left_is_not_wiped_out():
+    layer = LoRALayer(nn.Linear(4, 3), range(3), rank=2, scale=1)
+    for task in range(3):
+        layer.avoid_earlier(task)
+    first, second, third = (adapter.down for adapter in layer.adapters.values())
+    assert (second @ first.T).abs().max() < 1e-6
+    assert third.norm() > 0.1
+
+
+def test_distillation_cannot_move_an_old_experts_head(digits):
+    assert quick_run(ClassSplit(digits, [2, 2, 2]), [LoRA(), LwF(100)]).metrics["backward_transfer"] == 0
+
+
+@pytest.mark.parametrize("chooser", [Joint, Cumulative, GDumb])
+def test_experts_cannot_train_on_mixed_tasks(digits, chooser):
+    with pytest.raises(ConfigError, match="mixes the tasks"):
+        quick_run(ClassSplit(digits), [chooser(), LoRA()])
+
+
+@pytest.mark.parametrize(
+    ("strategy", "hidden", "tasks", "reason"),
+    [
+        (Frozen(), [20000], 2, "square matrix"),
+        (GPM(), [20000], 2, "square matrix"),
+        (Progressive(), [400, 400], 999, "GB"),
+    ],
+)
+def test_what_would_not_fit_in_memory_is_refused(strategy, hidden, tasks, reason):
+    with pytest.raises(ConfigError, match=reason):
+        quick_run(Permuted(numbered([2, 2]), tasks), strategy, MLP(hidden))

@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 from cl_bench import Metric, metrics
 from cl_bench.data import from_arrays
+from cl_bench.errors import ConfigError
 from cl_bench.scenarios import ClassSplit, Permuted, Rotated
 from cl_bench.strategies import Joint, Naive
 
@@ -117,3 +118,12 @@ def test_a_metric_plugin_gets_its_measurements_back(digits):
             return {"zeros": np.sum(measurements)}
 
     assert quick_run(ClassSplit(digits, tasks=2), Naive(), metrics=[Zeros()]).metrics == {"zeros": 201}
+
+
+def test_a_summary_that_is_not_a_number_is_refused(digits):
+    class Listing(Metric):
+        def summarise(self, history, measurements):
+            return {"both": [1, 2]}
+
+    with pytest.raises(ConfigError, match=r"both=\[1, 2\], which is not a number"):
+        quick_run(ClassSplit(digits, [2]), Naive(), metrics=[Listing()])

@@ -103,7 +103,7 @@ def test_scoring_alarms_alone_ranks_beside_acting_on_them(cli):
     for adaptation in ("none", "reset"):
         words = ["stream=concept_drift", "learner=logistic", "detector=cusum", "repeats=2", "figures=false"]
         assert cli("online", *words, f"adaptation={adaptation}")[0] == 0
-    idle, active = sorted((record["metrics"] for record in records()), key=lambda metrics: metrics["retrainings"])
+    idle, active = sorted((record["metrics"] for record in records()), key=lambda metrics: "retrainings" in metrics)
     assert idle["total_cost"] == idle["total_loss"] > active["total_cost"]
 
 

@@ -4,12 +4,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import records
+from helpers import quick_run, records
 from PIL import Image
 from torch.utils.data import TensorDataset
 
-from cl_bench.data import from_torch, image_cache, image_folder
+from cl_bench import load_run
+from cl_bench.data import from_arrays, from_torch, image_cache, image_folder
 from cl_bench.errors import DataError
+from cl_bench.scenarios import ClassSplit
+from cl_bench.strategies import Naive
 
 
 def save(path, image):
@@ -139,3 +142,12 @@ def test_any_dataset_and_module_by_target(cli):
     status, _, error = cli("scenario=split", "scenario.tasks=2", *data, *model, "figures=false")
     assert status == 0, error
     assert records()[0]["metrics"]["parameters"] == 341_792 + 10 * 1025
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float32])
+def test_predict_reads_an_array_as_training_did(digits, dtype):
+    train, test = (split.x[:, 0].numpy().astype(dtype) for split in (digits.train, digits.test))
+    dataset = from_arrays({"x_train": train, "y_train": digits.train.y, "x_test": test, "y_test": digits.test.y})
+    result = quick_run(ClassSplit(dataset, 1, setting="class", normalize=(0.5, 0.5)), Naive())
+    right = load_run(result.folder).predict(test).numpy() == digits.test.y
+    assert right.mean() == result.metrics["average_accuracy"]

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy, cross_entropy, normalize
 from cl_bench.scenarios import ClassSplit, Permuted
 from cl_bench.strategies import AGEM, DER, DERPP, ERACE, GEM, Cumulative, GDumb, ICaRL, Joint, Naive, Replay
 from cl_bench.strategies.gem import solve_dual
-from cl_bench.strategies.parts.projection import dot
+from cl_bench.strategies.parts.projection import dot, gram_matrix
 
 
 def sizes(digits, strategy, **train):
@@ -57,7 +57,7 @@ def test_rehearsal_beats_naive_in_the_class_setting(digits, method):
 def test_joint_sees_every_sample_once_and_cumulative_all_so_far(scenario, sizes):
     def seen(strategy):
         spy = Spy(lambda _, step: list(zip(step.batch.task.tolist(), row_numbers(step.x), strict=True)))
-        steps = quick_run(scenario(numbered(sizes), tasks=3), [strategy, spy]).strategies["spy"].steps
+        steps = quick_run(scenario(numbered(sizes), tasks=3, setting="class"), [strategy, spy]).strategies["spy"].steps
         return [sample for step in steps for sample in step]
 
     assert len(seen(Joint())) == len(set(seen(Joint()))) == 300
@@ -173,3 +173,18 @@ def test_icarl_loss_and_prediction_follow_the_paper(digits):
     features = normalize(result.model.features(kept.x))
     means = normalize(torch.stack([features[kept.y == label].mean(0) for label in range(6)]))
     assert torch.equal(result.predict(x), torch.cdist(normalize(result.model.features(x)), means).argmin(1))
+
+
+@pytest.mark.parametrize("method", [GEM, AGEM])
+def test_projection_works_where_tasks_share_no_weight(digits, method):
+    result = quick_run(ClassSplit(digits, [2, 2, 2]), method(), torch.nn.Flatten(), optimizer=SGD)
+    assert result.metrics["average_accuracy"] > 0.9
+
+
+@given(st.lists(st.sets(st.integers(0, 3), min_size=1), min_size=1, max_size=5))
+def test_the_gram_matrix_holds_every_dot_product(reached):
+    torch.manual_seed(0)
+    parameters = [torch.zeros(2, size) for size in (1, 2, 3, 4)]
+    gradients = [{parameters[i]: torch.randn_like(parameters[i]) for i in indices} for indices in reached]
+    expected = torch.tensor([[dot(first, second) for second in gradients] for first in gradients])
+    torch.testing.assert_close(gram_matrix(gradients), expected)

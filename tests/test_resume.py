@@ -10,6 +10,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from filelock import FileLock
@@ -18,8 +19,10 @@ from helpers import ROOT, SMALL, batchnorm_net, quick_run, read_offline_run, rec
 import kill_test
 from cl_bench import Strategy, load_run
 from cl_bench.errors import ConfigError, DataError
+from cl_bench.models import MLP
 from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import EWC, LoRA, Replay
+from cl_bench.training.checkpoints import Checkpoints
 
 
 class Trip(Strategy):
@@ -195,3 +198,35 @@ def test_a_run_of_format_1_opens_compares_and_resumes(cli, digits):
     assert status == 0, error
     assert [row[:2] for row in records("kept")[0]["accuracy_matrix"]] == loaded.record["accuracy_matrix"]
     assert "replay+ewc" in cli("compare", "kept")[1]
+
+
+def test_functions_and_modules_are_told_apart_by_what_they_hold(digits):
+    def folder(lr, model):
+        options = {"optimizer": lambda weights: torch.optim.SGD(weights, lr=lr), "train": {"steps": 1}, "resume": True}
+        return quick_run(ClassSplit(digits, [2]), EWC(), model, **options).folder
+
+    first, second = (torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 4), torch.nn.ReLU()) for _ in "12")
+    cases = [(0.1, first), (0.2, first), (0.1, second), (0.1, lambda: MLP([4])), (0.1, lambda: MLP([4], dropout=0.5))]
+    folders = [folder(*case) for case in cases]
+    assert len(set(folders)) == len(cases)
+    assert [folder(*case) for case in cases] == folders
+
+
+def test_a_moved_file_is_the_same_data_and_another_file_is_not(cli):
+    rng = np.random.default_rng(0)
+    for name in ("a", "other"):
+        np.savez(name, x=rng.normal(size=(40, 3)), y=np.arange(40) % 4)
+    shutil.copy("a.npz", "moved.npz")
+    job = ["scenario=split", "scenario.tasks=2", "dataset=npz", "figures=false", "resume=true"]
+    for name, seed in [("a", 0), ("moved", 0), ("moved", 1), ("other", 0)]:
+        assert cli(*job, f"dataset.path={name}.npz", f"seed={seed}")[0] == 0
+    assert len(records()) == 3
+    assert sorted(row["n"] for row in json.loads(cli("compare", "outputs", "--json")[1])) == [1, 2]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_disk_that_fills_while_torch_writes_is_named():
+    Path("checkpoint.pt.partial").symlink_to("/dev/full")
+    checkpoints = Checkpoints(Path())
+    with pytest.raises(DataError, match="No space left on device"):
+        checkpoints.save(checkpoints.boundary, {"weights": torch.ones(100_000)})

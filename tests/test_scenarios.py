@@ -69,7 +69,7 @@ def test_tasks_share_the_data_sets_memory(digits):
 
 @pytest.mark.parametrize("scenario", [ClassSplit, Blurry, Permuted])
 def test_validation_of_sorted_data_is_stratified_and_never_trained_on(scenario):
-    sequence = scenario(numbered([500] * 5), validation=0.05).build()
+    sequence = scenario(numbered([500] * 5), validation=0.05, setting="class").build()
     trained = {row for task in sequence.train for row in row_numbers(task.load().x)}
     held_out = {row for task in sequence.test for row in row_numbers(task.load().x)}
     assert np.bincount([row // 500 for row in held_out]).tolist() == [25] * 5
@@ -139,3 +139,22 @@ def test_given_tasks_choose_their_setting_and_keep_their_classes(labels, setting
 def test_bad_scenarios(digits, make, message):
     with pytest.raises(ConfigError, match=message):
         make(digits)
+
+
+@pytest.mark.parametrize(("setting", "tasks"), [("task", 4), ("task", [3, 1]), ("domain", 4)])
+def test_a_task_with_nothing_to_choose_from_is_refused(setting, tasks):
+    with pytest.raises(ConfigError, match="any model would score 100%"):
+        ClassSplit(numbered([5] * 4), tasks, setting=setting).build()
+    assert ClassSplit(numbered([5] * 4), tasks, setting="class").build().spec.n_outputs == 4
+
+
+def test_any_number_of_tasks_draws_its_angles(digits):
+    assert Rotated(digits).build().task_names == ["0°", "90°", "180°"]
+    assert Rotated(digits, tasks=3).build(0).task_names != Rotated(digits, tasks=3).build(1).task_names
+    assert Rotated(digits, [10, 20], tasks=2).build().task_names == ["10°", "20°"]
+
+
+def test_a_small_task_of_unsplit_arrays_gets_its_share_of_test_rows():
+    task = np.repeat(np.arange(21), [800] + [10] * 20)
+    dataset = from_arrays({"x": np.zeros((1000, 2)), "y": np.arange(1000) % 2, "task": task})
+    assert np.bincount(dataset.test.task).tolist() == [160] + [2] * 20

@@ -27,7 +27,7 @@ def steps_of(result):
 @pytest.mark.parametrize(("budget", "steps"), [({"epochs": 2}, 20), ({"steps": 7}, 7), ({"steps": 25}, 25)])
 def test_every_task_gets_its_budget(budget, steps):
     result = quick_run(
-        ClassSplit(numbered([100] * 3), 3), Spy(lambda _, step: step.task.index), train={"batch_size": 10, **budget}
+        ClassSplit(numbered([50] * 6), 3), Spy(lambda _, step: step.task.index), train={"batch_size": 10, **budget}
     )
     assert steps_of(result) == np.bincount(result.strategies["spy"].steps).tolist() == [steps] * 3
 
@@ -242,3 +242,27 @@ def test_the_onednn_dense_layer_equals_torchs_to_the_second_derivative(monkeypat
         )
 
     torch.testing.assert_close(derivatives(Dense.forward), derivatives(nn.Linear.forward), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("batch_norm", "sizes"), [(True, [10, 11]), (False, [10, 10, 1])])
+def test_a_lone_last_row_joins_the_batch_before_under_batch_norm(batch_norm, sizes):
+    model = nn.Sequential(nn.Linear(1, 4), nn.BatchNorm1d(4) if batch_norm else nn.ReLU())
+    spy = Spy(lambda _, step: row_numbers(step.x))
+    result = quick_run(ClassSplit(numbered([10, 11]), 1), spy, model, train={"batch_size": 10, "epochs": 2})
+    batches = result.strategies["spy"].steps
+    assert [len(batch) for batch in batches] == 2 * sizes
+    assert sorted(row for batch in batches for row in batch) == sorted(2 * list(range(21)))
+
+
+def test_xavier_leaves_pretrained_weights_alone(digits):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(784, 8), nn.ReLU())
+    model.pretrained = True
+    result = quick_run(ClassSplit(digits, 2), LoRA(), model, train={"steps": 1, "init": "xavier"})
+    assert torch.equal(result.model.backbone[0][1].base.weight, model[1].weight)
+
+
+def test_the_loss_scale_carries_on_from_task_to_task(digits):
+    scaled = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=4.0, growth_interval=5))
+    trainer = {"accelerator": "cpu", "plugins": [scaled]}
+    result = quick_run(ClassSplit(digits), Naive(), trainer=trainer, train={"steps": 3})
+    assert torch.load(result.folder / "checkpoint.pt")["scaler"]["scale"] == 4.0 * 2**3

@@ -10,6 +10,7 @@ from hydra.utils import instantiate
 
 from cl_bench.cli.heavy_imports import import_training
 from cl_bench.cli.job import Job
+from cl_bench.cli.resolvers import settle_setting
 from cl_bench.description import Origin
 from cl_bench.errors import ConfigError
 from cl_bench.results.record import ONLINE_PARTS
@@ -34,13 +35,14 @@ def _run_tasks(job: Job) -> Any:
     import_training()
     from cl_bench.api import run
 
-    config = job.config
+    config = dict(job.config)
     origin = Origin(config, job.command)
-    strategies = {name: factory(node, f"strategy.{name}")() for name, node in config["strategy"].items()}
     metrics = {name: factory(node, f"metrics.{name}")() for name, node in config["metrics"].items()}
     options = {key: value for key, value in config["scenario"].items() if key != "name"}
     scenario = factory(options, "scenario")(_dataset(json.dumps(config["dataset"])))
     scenario.name = config["scenario"]["name"]
+    config["strategy"] = settle_setting(config["strategy"], scenario.setting)
+    strategies = {name: factory(node, f"strategy.{name}")() for name, node in config["strategy"].items()}
     return run(
         scenario,
         strategies,

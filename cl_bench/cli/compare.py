@@ -8,11 +8,18 @@ from cl_bench.errors import DataError
 from cl_bench.files import replacing
 from cl_bench.results.comparison import exports
 from cl_bench.results.comparison.analysis import analyse
-from cl_bench.results.comparison.grouping import gather
+from cl_bench.results.comparison.grouping import Configuration, gather
 
 
 def print_comparison(folders: list[Path]) -> None:
-    print(f"\n{exports.as_terminal(analyse(gather(folders)[0]))}")
+    print(f"\n{exports.as_terminal(analyse(_gather_aloud(folders)[0]))}")
+
+
+def _gather_aloud(folders: list[Path]) -> tuple[list[Configuration], list[str]]:
+    configurations, notes = gather(folders)
+    for note in notes:
+        print(note, file=sys.stderr)
+    return configurations, notes
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,9 +36,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def compare_command(arguments: list[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
-    configurations, notes = gather(options.folders)
-    for note in notes:
-        print(note, file=sys.stderr)
+    configurations, notes = _gather_aloud(options.folders)
     if not configurations:
         raise DataError(f"There are no finished runs under {', '.join(map(str, options.folders))}.")
     tables = analyse(configurations, options.baseline, options.metric)

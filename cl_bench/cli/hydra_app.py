@@ -18,6 +18,7 @@ from cl_bench.cli.resolvers import register_resolvers
 from cl_bench.cli.sweep import carry_out, hydra_task, plan
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.extras import missing_extra
+from cl_bench.results.record import ONLINE_PARTS
 
 # A launcher's workers do not inherit the driver's environment.
 _PASSED_ON = ("CL_BENCH_DATA_DIR", "WANDB_MODE", "WANDB_PROJECT", "WANDB_ENTITY")
@@ -85,6 +86,8 @@ def _bad_override(error: Exception) -> ConfigError:
     message = str(error)
     if unknown := re.match(r"Could not override '([^']+)'", message):
         key = unknown[1]
+        if key in ONLINE_PARTS:
+            return ConfigError(f"{key} belongs to the online track: python -m cl_bench online {key}=...")
         chosen = f" Is strategy={key.split('.')[1]} chosen?" if re.match(r"strategy\.\w+\.", key) else ""
         return ConfigError(f"There is no key {key}.{chosen} `--cfg job` lists the keys, and +{key}=... adds a new one.")
     if error.__cause__ is not None and message.startswith("Error merging"):

@@ -82,6 +82,9 @@ def compose_job(cfg: DictConfig) -> Job:
 
 
 def _settle_online(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:
+    from cl_bench.online.experiment import OnlineSettings
+
+    OnlineSettings.parse({key: config.get(key) for key in OnlineSettings.model_fields})
     return {group: choices[group] if config.get(group) else None for group in ONLINE_PARTS}
 
 

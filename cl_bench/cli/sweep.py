@@ -6,6 +6,7 @@ by side. Under any other launcher or sweeper a job runs where Hydra put it, and 
 
 import json
 import math
+import os
 import shlex
 import signal
 import sys
@@ -27,11 +28,16 @@ from cl_bench.cli.job import Job, compose_job, typed_overrides
 from cl_bench.cli.outcome import Outcome, attempt
 from cl_bench.errors import ConfigError, TerminatedError, UserError
 from cl_bench.files import replacing
+from cl_bench.results.settings import WandbSettings
+from cl_bench.results.wandb_session import choose_mode
 from cl_bench.results.wording import lower_is_better, quantity
 
 
 class _Plan:
     """What Hydra has handed over in this process. `folder` is set for a sweep."""
+
+    def __init__(self) -> None:
+        self.reset()
 
     def reset(self) -> None:
         self.folder: Path | None = None
@@ -66,6 +72,10 @@ def hydra_task(cfg: DictConfig) -> float | None:
     """Raises none of the user's errors, to which Hydra would add words of its own."""
     hydra = HydraConfig.get()
     only_compose = hydra.mode != RunMode.MULTIRUN or _runs_here(hydra)
+    # A trial that diverged is the worst there can be, and no reason to end a search.
+    worst = math.inf if lower_is_better(cfg.objective) else -math.inf
+    if plan.refusals:
+        return worst
     try:
         job = compose_job(cfg)
         if only_compose:
@@ -76,7 +86,8 @@ def hydra_task(cfg: DictConfig) -> float | None:
         outcome = attempt(job)
         if _tunes(hydra):
             if outcome.error is None and outcome.objective is None:
-                raise ConfigError(f"objective={cfg.objective} is not among the metrics that the run defined.")
+                plan.refusals.append(f"objective={cfg.objective} is not among the metrics that the run defined.")
+                raise ConfigError(plan.refusals[0])
             print(f"trial {hydra.job.num + 1}: {_verdict(outcome, cfg.objective)}", flush=True)
     except ConfigError as error:
         if only_compose:
@@ -87,8 +98,6 @@ def hydra_task(cfg: DictConfig) -> float | None:
     folder.mkdir(parents=True, exist_ok=True)
     with replacing(folder / f"job-{hydra.job.num}.json") as file:
         file.write(json.dumps(asdict(outcome)).encode())
-    # A trial that diverged is the worst there can be, and no reason to end a search.
-    worst = math.inf if lower_is_better(cfg.objective) else -math.inf
     return worst if outcome.objective is None else outcome.objective
 
 
@@ -101,6 +110,8 @@ def carry_out() -> None:
             run_job(job)
         return
     if plan.jobs:
+        if plan.jobs[0].config["wandb"]["mode"] == "online" or os.environ.get("WANDB_MODE"):
+            choose_mode(WandbSettings.parse(plan.jobs[0].config["wandb"]))  # Refuses once, and not in every job.
         signal.signal(signal.SIGTERM, _terminate)
         outcomes = _follow(
             workers.run_all(plan.jobs), [job.overrides for job in plan.jobs], plan.jobs[0].config["objective"]

@@ -54,7 +54,7 @@ def from_arrays(arrays: Mapping[str, Any], name: str = "arrays", test_share: flo
     """
     train, test = _columns(arrays, "train"), _columns(arrays, "test")
     if not train and not test and (whole := _columns(arrays, "")):
-        held_out = fixed_test_mask(whole["y"], test_share)
+        held_out = fixed_test_mask(whole["y"], test_share, whole.get("task"))
         train = {column: values[~held_out] for column, values in whole.items()}
         test = {column: values[held_out] for column, values in whole.items()}
     if not train or train.keys() != test.keys():
@@ -134,11 +134,18 @@ def _inputs(train: np.ndarray, test: np.ndarray) -> list[Tensor]:
     return [torch.from_numpy(np.require(_channels_first(x), dtype, ["C", "W"])) for x in (train, test)]
 
 
+def as_inputs(x: np.ndarray, pixels: bool, input_shape: tuple[int, ...]) -> Tensor:
+    """New samples, laid out and scaled as those of a data set with that shape were."""
+    x = x if x.shape[1:] == input_shape else _channels_first(x)
+    as_bytes = x.dtype == np.uint8 or (pixels and _holds_pixels(x))
+    return torch.from_numpy(np.require(x, np.uint8 if as_bytes else np.float32, ["C", "W"]))
+
+
 def _holds_pixels(x: np.ndarray) -> bool:
     """True for bytes, and for images that hold the same whole numbers in a wider type."""
     if x.dtype == np.uint8:
         return True
-    return bool(x.ndim > 2 and x.min() >= 0 and 1 < x.max() <= 255 and (x == x.astype(np.uint8)).all())
+    return bool(x.ndim > 2 and x.size and x.min() >= 0 and 1 < x.max() <= 255 and (x == x.astype(np.uint8)).all())
 
 
 def _channels_first(x: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import platformdirs
 from cl_bench.errors import DataError
 
 SILENCE_SECONDS = 4
+_STALL_SECONDS = 60
 
 
 def data_folder(data_dir: Path | None) -> Path:
@@ -36,7 +37,14 @@ def ensure_files(title: str, root: Path, files: list[Path], fetch: Callable[[Pat
         (root / files[0].parent).mkdir(parents=True, exist_ok=True)
         # Only whole files move into place, so neither a kill nor a second job can leave half of one.
         with tempfile.TemporaryDirectory(dir=root, prefix=".download-") as staging:
-            fetch(Path(staging))
+            try:
+                fetch(Path(staging))
+            except TimeoutError:
+                if not any(path.is_file() and path.stat().st_size for path in Path(staging).rglob("*")):
+                    raise
+                # The host does answer, and so is worth waiting for.
+                socket.setdefaulttimeout(_STALL_SECONDS)
+                fetch(Path(staging))
             for file in files:
                 (staging / file).replace(root / file)
     except (OSError, RuntimeError, HTTPException) as error:

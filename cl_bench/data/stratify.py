@@ -21,6 +21,9 @@ def stratified_mask(labels: np.ndarray, count: int, rng: np.random.Generator) ->
     return mask
 
 
-def fixed_test_mask(labels: np.ndarray, share: float) -> np.ndarray:
+def fixed_test_mask(labels: np.ndarray, share: float, tasks: np.ndarray | None = None) -> np.ndarray:
     """The test rows of data that comes unsplit: the same for every seed, like a published split."""
+    if tasks is not None:
+        labels, tasks = (np.unique(column, return_inverse=True)[1] for column in (labels, tasks))
+        labels = labels + len(labels) * tasks
     return stratified_mask(labels, round(share * len(labels)), np.random.default_rng(0))

@@ -37,7 +37,7 @@ def table(
     order of the column `time` (or of the file). A window is tested on its last rows, other tasks on a
     stratified share.
     """
-    from cl_bench.tables.encoding import MAX_VALUES, indices
+    from cl_bench.tables.encoding import indices
     from cl_bench.tables.reading import as_list, column_key, input_columns, read_table
 
     if task is not None and (time is not None or windows is not None):
@@ -54,11 +54,9 @@ def table(
         if time is not None or windows is not None:
             columns["task"], is_test = _windows(len(frame), windows or 5, test_share)
         else:
-            strata = columns["y"][0]
             if task is not None:
                 columns["task"] = indices([frame[column_key(task)]])
-                strata = strata + MAX_VALUES * columns["task"][0]
-            is_test = fixed_test_mask(strata, test_share)
+            is_test = fixed_test_mask(columns["y"][0], test_share, None if task is None else columns["task"][0])
         return from_frame("table", input_columns(frame, label, named, ignore), columns, is_test)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None

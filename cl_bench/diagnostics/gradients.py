@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from pydantic import Field, PositiveInt
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy
 
 from cl_bench.diagnostics.base import Diagnostic, evenly, fixed_sample, panels
 from cl_bench.metrics import Stage
+from cl_bench.models.heads import SharedHead
 from cl_bench.options import checked
+from cl_bench.strategies.parts.experts import TaskExperts
 from cl_bench.strategies.parts.fisher import fisher_diagonal
 
 _NEAREST_TASKS = 20
@@ -26,18 +28,23 @@ class GradientCosine(Diagnostic):
 
     def measure(self, stage: Stage) -> dict[str, Any] | None:
         weights = list(stage.model.trainable().values())
-        tasks = range(min(stage.index + 2, stage.sequence.spec.n_tasks))[-_NEAREST_TASKS:]
-        gradients = []
-        for task in tasks:
+        head = stage.model.head
+        # The next task too, unless its outputs are still masked.
+        reach = stage.index + (1 if isinstance(head, SharedHead) and head.masks else 2)
+        tasks = range(min(reach, stage.sequence.spec.n_tasks))[-_NEAREST_TASKS:]
+        members = getattr(stage.strategy, "members", {}).values()
+        if not weights or any(isinstance(member, TaskExperts) for member in members):
+            return None  # The tasks train no weight in common.
+        gradients = weights[0].new_empty(len(tasks), sum(weight.numel() for weight in weights))
+        for task, row in zip(tasks, gradients, strict=True):
             batch = fixed_sample(stage.sequence.train[task], self.samples).load()
             loss = cross_entropy(stage.model(batch.x, task), batch.y)
             if not loss.requires_grad:
                 return None
-            gradients.append(
-                torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights, materialize_grads=True)])
-            )
-        directions = normalize(torch.stack(gradients).double())
-        return {"tasks": [task + 1 for task in tasks], "cosines": directions @ directions.T}
+            torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights, materialize_grads=True)], out=row)
+        products = torch.stack([part.double() @ part.double().T for part in gradients.split(2**18, dim=1)]).sum(0)
+        lengths = torch.diagonal(products).sqrt().clamp(min=1e-12)
+        return {"tasks": [task + 1 for task in tasks], "cosines": products / lengths.outer(lengths)}
 
     def plot(self, figure: Figure, stages: dict[int, Any]) -> None:
         for axes, measured in panels(figure, stages):

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from cl_bench.data import Dataset, Split
+from cl_bench.data.arrays import MAX_BYTES
 from cl_bench.data.location import data_folder
 from cl_bench.errors import DataError
 from cl_bench.interop.lookup import find
@@ -41,6 +42,11 @@ def avalanche_dataset(benchmark: Any, options: dict[str, Any] | None = None, dat
 def _read(stream: Any) -> tuple[Split, set[int]]:
     inputs, labels, tasks = [], [], []
     task_labels: set[int] = set()
+    size = sum(len(part.dataset) * part.dataset.eval()[0][0].nbytes for part in stream if len(part.dataset))
+    if size > MAX_BYTES:
+        raise DataError(
+            f"The benchmark would take {size / 1e9:.0f} GB of memory, and the limit is {MAX_BYTES / 1e9:.0f} GB."
+        )
     for task, experience in enumerate(stream):
         for x, y, *more in DataLoader(experience.dataset.eval(), batch_size=1024):
             inputs.append(x if x.dtype == torch.uint8 else x.float())

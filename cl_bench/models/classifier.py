@@ -7,6 +7,7 @@ from functools import partial
 from typing import Self
 
 import torch
+import xxhash
 from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError
@@ -30,8 +31,9 @@ class Classifier(nn.Module):
         # A container, so that even a backbone that is one bare layer can have that layer replaced.
         self.backbone: nn.Module = nn.Sequential(backbone.cpu())
         self.pretrained: bool = getattr(backbone, "pretrained", False)
-        self.n_features, final, widest = _probe(self.backbone, spec.input_shape)
-        self.rows_per_pass = min(max(_FLOATS_PER_PASS // widest, 32), 1024) * (8 if spec.device.type == "cuda" else 1)
+        self.n_features, final, self.widest_activation = _probe(self.backbone, spec.input_shape)
+        rows = min(max(_FLOATS_PER_PASS // self.widest_activation, 32), 1024)
+        self.rows_per_pass = rows * (8 if spec.device.type == "cuda" else 1)
         """How many samples to take at once where results do not depend on it."""
         self.head: SharedHead | TaskHeads
         if spec.setting == "task":
@@ -96,6 +98,12 @@ class Classifier(nn.Module):
 
     def n_bytes(self) -> int:
         return sum(tensor.nbytes for tensor in (*self.parameters(), *self.buffers()))
+
+    def fingerprint(self) -> str:
+        digest = xxhash.xxh3_128()
+        for tensor in (*self.parameters(), *self.buffers()):
+            digest.update(tensor.detach().flatten().contiguous().view(torch.uint8).numpy(force=True).data)
+        return digest.hexdigest()
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}

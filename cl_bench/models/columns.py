@@ -1,10 +1,13 @@
 """A backbone per task, on its own or reading from the earlier ones."""
 
 import copy
+import math
 
 import torch
 from torch import Tensor, nn
 
+from cl_bench.data.arrays import MAX_BYTES
+from cl_bench.errors import ConfigError
 from cl_bench.models.classifier import weight_layers
 from cl_bench.models.dense import Dense
 
@@ -14,8 +17,16 @@ class Columns(nn.Module):
 
     def __init__(self, backbone: nn.Module, count: int) -> None:
         super().__init__()
+        if (size := 4 * self.n_weights(backbone, count)) > MAX_BYTES:
+            raise ConfigError(
+                f"A model for each of {count} tasks would take {size / 1e9:.0f} GB, and the limit is "
+                f"{MAX_BYTES / 1e9:.0f} GB. Use a smaller model or fewer tasks."
+            )
         self.columns = nn.ModuleList(copy.deepcopy(backbone) for _ in range(count))
         self.active = 0
+
+    def n_weights(self, backbone: nn.Module, count: int) -> int:
+        return count * sum(weight.numel() for weight in backbone.parameters())
 
     def forward(self, x: Tensor) -> Tensor:
         return self.columns[self.active](x)
@@ -26,18 +37,26 @@ class LateralColumns(Columns):
 
     def __init__(self, backbone: nn.Module, count: int) -> None:
         super().__init__(backbone, count)
-        for name, layer in list(weight_layers(backbone).items())[1:]:
-            if getattr(layer, "groups", 1) == 1:
-                earlier: list[_Lateral] = []
-                for column in self.columns:
-                    earlier.append(_Lateral(weight_layers(column)[name], list(earlier)))
-                    column.set_submodule(name, earlier[-1])
+        for name in _lateral_layers(backbone):
+            earlier: list[_Lateral] = []
+            for column in self.columns:
+                earlier.append(_Lateral(weight_layers(column)[name], list(earlier)))
+                column.set_submodule(name, earlier[-1])
+
+    def n_weights(self, backbone: nn.Module, count: int) -> int:
+        per_pair = sum(layer.weight.numel() for layer in _lateral_layers(backbone).values())
+        return super().n_weights(backbone, count) + math.comb(count, 2) * per_pair
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.no_grad():
             for task in range(self.active):
                 self.columns[task](x)
         return super().forward(x)
+
+
+def _lateral_layers(backbone: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+    after_the_first = list(weight_layers(backbone).items())[1:]
+    return {name: layer for name, layer in after_the_first if getattr(layer, "groups", 1) == 1}
 
 
 class _Lateral(nn.Module):

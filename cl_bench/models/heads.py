@@ -4,8 +4,8 @@ from itertools import islice
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
 
+from cl_bench.models.dense import dense
 from cl_bench.scenarios import Spec
 
 MASKED = -(2.0**13)
@@ -44,32 +44,46 @@ class TaskHeads(nn.Module):
         self.layers = nn.ModuleList(
             nn.Linear(n_features, len(outputs), device="cpu") for outputs in spec.task_outputs
         ).to(spec.device)
-        self.outputs = [torch.tensor(outputs, device=spec.device) for outputs in spec.task_outputs]
-        self.output_of_row = torch.cat(self.outputs)
-        self.task_of_row = torch.cat([torch.full_like(outputs, task) for task, outputs in enumerate(self.outputs)])
-        self.foreign = ~spec.task_mask
-        rows = torch.arange(len(self.output_of_row), device=spec.device).split(list(map(len, self.outputs)))
-        self.rows_of_task = nn.utils.rnn.pad_sequence(list(rows), batch_first=True, padding_value=-1)
+        self.n_outputs, sizes = spec.n_outputs, list(map(len, spec.task_outputs))
+        # Tables with a row per task. The heads of tasks with fewer classes are padded to the widest.
+        self.padding = torch.arange(max(sizes), device=spec.device) >= spec.task_mask.sum(1, keepdim=True)
+        self.uneven = min(sizes) < max(sizes)
+        self.rows_of_task = (~self.padding).flatten().cumsum(0).view_as(self.padding) - 1
+        # Padding stands for an output that is not the task's own, and so is masked in any case.
+        self.outputs = spec.task_mask.int().argmin(1, keepdim=True).repeat(1, max(sizes))
+        self.column_of = torch.full_like(spec.task_mask, -1, dtype=torch.int64)
+        for task, outputs in enumerate(spec.task_outputs):
+            self.outputs[task, : len(outputs)] = torch.tensor(outputs)
+            self.column_of[task, list(outputs)] = torch.arange(len(outputs), device=spec.device)
         self.stage = 0
 
     def forward(self, features: Tensor, task: int | Tensor | None = None) -> Tensor:
         if task is None:
             raise ValueError("This model has a head per task: call it as model(x, task).")
-        shape = (features.shape[0], self.foreign.shape[1])
+        return self.spread(self.own_logits(features, task), task)
+
+    def own_logits(self, features: Tensor, task: int | Tensor) -> Tensor:
+        """Each row's logits for its own task's classes alone. Output y is in column `column_of[task, y]`."""
         if isinstance(task, int):
-            scores = self.layers[task](features)
-            return scores.new_full(shape, MASKED).index_copy_(1, self.outputs[task], scores)
+            return self.layers[task](features)
         # A batch of mixed tasks goes through all heads so far at once, and each row keeps its own.
-        scores = self._side_by_side(features, self.stage + 1)
-        rows = scores.shape[1]
-        own = scores * (self.task_of_row[:rows] == task.unsqueeze(1))
-        logits = own.new_zeros(shape).index_add_(1, self.output_of_row[:rows], own)
-        return logits.masked_fill_(self.foreign.index_select(0, task), MASKED)
+        # A teacher may be asked about a task that came after it.
+        n_tasks = self.stage + 1 if self.training else len(self.layers)
+        own = self._side_by_side(features, n_tasks).gather(1, self.rows_of_task.index_select(0, task))
+        return own.masked_fill(self.padding.index_select(0, task), MASKED) if self.uneven else own
+
+    def spread(self, own: Tensor, task: int | Tensor) -> Tensor:
+        """Own logits, put in their places among all the outputs."""
+        places = self.outputs[task, : own.shape[1]].expand_as(own)
+        return own.new_full((own.shape[0], self.n_outputs), MASKED).scatter_(1, places, own)
 
     def by_task(self, features: Tensor, n_tasks: int) -> Tensor:
         """(samples, tasks, classes): the first `n_tasks` heads' logits, padded with MASKED."""
-        return pad(self._side_by_side(features, n_tasks), (0, 1), value=MASKED)[:, self.rows_of_task[:n_tasks]]
+        logits = self._side_by_side(features, n_tasks)
+        if not self.uneven:
+            return logits.unflatten(1, (n_tasks, -1))
+        return logits[:, self.rows_of_task[:n_tasks]].masked_fill(self.padding[:n_tasks], MASKED)
 
     def _side_by_side(self, features: Tensor, n_tasks: int) -> Tensor:
         heads = [layer for layer in islice(self.layers, n_tasks) if isinstance(layer, nn.Linear)]
-        return linear(features, torch.cat([head.weight for head in heads]), torch.cat([head.bias for head in heads]))
+        return dense(features, torch.cat([head.weight for head in heads]), torch.cat([head.bias for head in heads]))

@@ -5,7 +5,10 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn.functional import linear
+
+from cl_bench.models.dense import Dense
 
 
 class Adapter(nn.Module):
@@ -32,9 +35,14 @@ class LoRALayer(nn.Module):
 
     @torch.no_grad()
     def avoid_earlier(self, task: int) -> None:
-        """Keep that task's `down` orthogonal to the earlier ones', now and at each call of `project`."""
+        """Keep that task's `down` orthogonal to the earlier ones', now and at each call of `project`.
+
+        Where they leave too few directions for that, it is free, as it could otherwise learn nothing.
+        """
+        self.avoided = None
         downs: dict[int, Tensor] = {int(name): cast(Adapter, adapter).down for name, adapter in self.adapters.items()}
-        if earlier := [down for other, down in downs.items() if other < task]:
+        earlier = [down for other, down in downs.items() if other < task]
+        if earlier and (len(earlier) + 1) * len(earlier[0]) <= earlier[0].shape[1]:
             self.avoided = downs[task], torch.linalg.qr(torch.cat(earlier).T).Q
             self.project()
 
@@ -62,7 +70,10 @@ class LoRALayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if (adapter := self.adapter) is None:
             return self.base(x)
-        if isinstance(self.base, nn.Conv2d):
+        if type(self.base) in (nn.Linear, Dense):
+            return self.base(x).add(linear(linear(x, adapter.down), adapter.up), alpha=self.scale)
+        if type(self.base) is nn.Conv2d:
             # A kernel is small beside its activations, so one convolution with the sum is the cheaper way.
             return self.base._conv_forward(x, self.weight, self.bias)
-        return self.base(x).add(linear(linear(x, adapter.down), adapter.up), alpha=self.scale)
+        # A subclass may pad its input or standardise its weight, so its own forward has to run.
+        return functional_call(self.base, {"weight": self.weight}, x)

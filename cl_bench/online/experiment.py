@@ -159,13 +159,10 @@ class Experiment:
                 baseline = scoring.detection_scores(scoring.periodic_alarms(alarms, self.rounds), changes, self.rounds)
                 metrics |= scoring.detection_scores(alarms, changes, self.rounds, self.watchers.lag)
                 metrics |= {f"periodic_{name}": value for name, value in baseline.items()}
-        if self.adaptation is not None:
-            retrainings = self.adaptation.retrainings.mean()
-            metrics |= {"retrainings": retrainings, "total_cost": total_loss + self.adaptation.cost * retrainings}
-        elif self.watchers is not None:
-            # Not without a detector, or a comparison of plain learners would rank by this and not by regret.
-            metrics |= {"retrainings": 0.0, "total_cost": total_loss}
-        return metrics
+        if self.adaptation is None:
+            return metrics | {"total_cost": total_loss}
+        retrainings = self.adaptation.retrainings.mean()
+        return metrics | {"retrainings": retrainings, "total_cost": total_loss + self.adaptation.cost * retrainings}
 
 
 def _summary(values: dict[str, Any]) -> dict[str, float]:

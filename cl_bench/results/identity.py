@@ -20,6 +20,8 @@ _INCIDENTAL = {
     "wandb",
     "workers",
 }
+PATH_KEYS = ("dataset.path", "stream.path")
+"""These tell two runs apart only if the data's fingerprints do too."""
 
 
 def defining_keys(record: Record) -> dict[str, Any]:

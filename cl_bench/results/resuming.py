@@ -1,5 +1,6 @@
 """Finds the folder that a run belongs in: a new one, or with `resume`, that of the same run begun earlier."""
 
+import functools
 import glob
 import sys
 from collections.abc import Iterator
@@ -9,9 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cl_bench.errors import ConfigError, DataError
-from cl_bench.results.identity import data_fingerprint, defining_keys, differing_keys
+from cl_bench.results.identity import PATH_KEYS, data_fingerprint, defining_keys, differing_keys
 from cl_bench.results.record import FILE_NAME, Record, folder_stem, method_name, new_folder, read_record
 from cl_bench.results.settings import RunSettings
+
+_ENVELOPE = ("config", "environment", "seconds")
 
 
 def is_complete(record: Record) -> bool:
@@ -57,7 +60,21 @@ def _is_live(folder: Path) -> bool:
 
 def _changes(record: Record, earlier: Record) -> str:
     now, then = (defining_keys(run) | {"method": method_name(run)} for run in (record, earlier))
-    return ", ".join(f"{key} was {then.get(key)!r} and is {now.get(key)!r}" for key in differing_keys(now, then))
+    ignored = PATH_KEYS if data_fingerprint(record) == data_fingerprint(earlier) else ()
+    changed = [key for key in differing_keys(now, then) if key not in ignored]
+    return ", ".join(f"{key} was {then.get(key)!r} and is {now.get(key)!r}" for key in changed)
+
+
+def _other_start(record: Record, earlier: Record) -> str:
+    starts = {run["environment"].get("weights_fingerprint") for run in (record, earlier)} - {None}
+    return "the model starts from other weights" if len(starts) > 1 else ""
+
+
+@functools.lru_cache(maxsize=2**14)
+def _envelope(folder: Path, version: tuple[int, int]) -> Record:
+    """A record without its results, kept as each job of a grid looks through the runs of all the others."""
+    record = read_record(folder)
+    return {key: value for key, value in record.items() if key in _ENVELOPE or isinstance(value, str | None)}
 
 
 def _find(record: Record, output_dir: Path) -> Path | None:
@@ -65,11 +82,12 @@ def _find(record: Record, output_dir: Path) -> Path | None:
     matches, note = [], None
     for path in sorted(output_dir.glob(f"{glob.escape(folder_stem(record))}-*/{FILE_NAME}")):
         try:
-            earlier = read_record(path.parent)
+            status = path.stat()
+            earlier = _envelope(path.parent.absolute(), (status.st_ino, status.st_mtime_ns))
         except DataError as error:
             print(f"warning: {error} It is left as it is.", file=sys.stderr)
             continue
-        if not (changes := _changes(record, earlier)):
+        if not (changes := _changes(record, earlier) or _other_start(record, earlier)):
             same_data = data_fingerprint(earlier) == data_fingerprint(record)
             # A job that was refused before it had data has nothing to continue.
             if data_fingerprint(earlier) is not None or same_data:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from operator import methodcaller
 from pathlib import Path
 from types import TracebackType
@@ -42,6 +43,7 @@ class RunLog:
     ) -> None:
         """`earlier` is the record of the interrupted run that this one continues."""
         self.folder, self.record, self.views, self.started = folder, record, list(views), started
+        self.dropped: list[View] = []
         if earlier is not None:
             resumed = [*earlier.get("resumed", []), {"started": record["started"], **record["environment"]}]
             self.record = {key: value for key, value in earlier.items() if key != "error"} | {"resumed": resumed}
@@ -72,7 +74,11 @@ class RunLog:
             if error is None:
                 raise
         finally:
+            unfinished = list(self.dropped)
             self.tell(lambda view: view.finish(self.record, self.folder))
+            for view in unfinished:
+                with suppress(Exception):  # It has had its warning, but may hold something open.
+                    view.finish(self.record, self.folder)
         if error is None:
             self._write(ended=timestamp())  # The total includes the time that the views took.
 
@@ -89,4 +95,5 @@ class RunLog:
                 raise
             except Exception as error:
                 self.views.remove(view)
+                self.dropped.append(view)
                 print(f"warning: {view.title} failed ({error}). results.json is not affected.", file=sys.stderr)

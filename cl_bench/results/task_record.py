@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cl_bench.errors import ConfigError
@@ -60,6 +61,9 @@ class TaskRecorder:
             entries = metric.summarise(history, history.measurements[name])
             if taken := entries.keys() & summary.keys():
                 raise ConfigError(f"The metric {name} reports {min(taken)}, which another metric reports too.")
+            for key, value in plain(entries).items():
+                if not isinstance(value, int | float | None):
+                    raise ConfigError(f"The metric {name} reports {key}={value!r}, which is not a number or None.")
             summary |= entries
             sections |= metric.describe(history, history.measurements[name])
         return summary, sections
@@ -75,12 +79,15 @@ class TaskRecorder:
         by_task = {f"task_{task + 1}": row for task, row in enumerate(record["accuracy_matrix"])}
         by_group = {name: group["accuracy"] for name, group in record.get("groups", {}).items()}
         for curve, series in [("task_accuracy", by_task), ("group_accuracy", by_group)]:
-            columns = range(len(stages)) if series else ()
-            self._send(curve, [{**{name: row[j] for name, row in series.items()}, "step": j + 1} for j in columns])
+            self._send(curve, range(len(stages) if series else 0), partial(_column_point, series))
 
-    def _send(self, curve: str, points: list[Any], convert: Callable[[Any], dict[str, Any]] = dict) -> None:
+    def _send(self, curve: str, points: Sequence[Any], convert: Callable[[Any], dict[str, Any]] = dict) -> None:
         self.log.send(curve, map(convert, points[self.points_sent.get(curve, 0) :]))
         self.points_sent[curve] = len(points)
+
+
+def _column_point(series: dict[str, list[Any]], column: int) -> dict[str, Any]:
+    return {**{name: row[column] for name, row in series.items()}, "step": column + 1}
 
 
 def _evaluation_point(evaluation: dict[str, Any]) -> dict[str, Any]:

@@ -28,6 +28,11 @@ _COST_WORDS = (
     "time",
     "exponent",
     "alarms",
+    "retrainings",
+    "steps",
+    "gini",
+    "nll",
+    "ece",
 )
 
 

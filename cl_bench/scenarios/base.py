@@ -1,8 +1,9 @@
 """What all scenarios share: settings, validation, sample caps, and the numbering of outputs and groups."""
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -43,7 +44,7 @@ class Scenario(Configurable, ABC):
     new_classes: bool = False
     """Whether tasks bring new classes, as opposed to new inputs for the same classes."""
     boundaries: ClassVar[bool] = True
-    """Without boundaries, the training rows are a stream that is read once, in order."""
+    """Without boundaries, the training rows are a stream that each epoch reads in order."""
 
     @checked
     def __init__(
@@ -62,17 +63,11 @@ class Scenario(Configurable, ABC):
         self.validation = validation
         self.samples_per_task = samples_per_task
         self.augment = augment
-        self.normalize = normalize and (self._per_channel(normalize[0]), self._per_channel(normalize[1]))
+        self.normalize = normalize
         if self.setting not in self.settings:
             raise ConfigError(f"{self.name} has no {setting} setting. Choose {' or '.join(self.settings)}.")
         if augment:
             self.require_images("scenario.augment")
-
-    def _per_channel(self, values: float | list[float]) -> tuple[float, ...]:
-        channels = self.dataset.input_shape[0]
-        if np.size(values) not in (1, channels):
-            raise ConfigError(f"scenario.normalize takes [mean, std], each a number or {channels} of them.")
-        return tuple(np.ravel(values).tolist())
 
     @abstractmethod
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
@@ -86,7 +81,7 @@ class Scenario(Configurable, ABC):
         if len(self.dataset.input_shape) != 3:
             raise ConfigError(f"{feature} needs images, but each input has shape {self.dataset.input_shape}.")
 
-    def build(self, seed: int = 0, device: torch.device | str = "cpu") -> TaskSequence:
+    def build(self, seed: int = 0, device: torch.device | str = "cpu", batch_size: int = 128) -> TaskSequence:
         dataset, held_out = self.prepare(self.dataset, generator(seed, "data")), None
         if self.validation:
             # Held out once for all tasks: a digit validated in one rotation is trained on in none.
@@ -111,12 +106,19 @@ class Scenario(Configurable, ABC):
             own_groups=own_groups,
             group_names=tuple(map(str, groups)),
             augmented=self.augment,
-            normalize=self.normalize,
+            normalize=self.normalize and _per_channel(*self.normalize, dataset.input_shape[0]),
+            batch_size=batch_size,
+            pixels=dataset.train.x.dtype == torch.uint8,
         )
+        self._require_a_choice(spec, parts)
         transforms = tuple(part.transform for part in parts)
 
+        resident = functools.cache(
+            functools.partial(_resident, device=spec.device)
+        )  # With validation, both splits are one.
+
         def views(split: Split, rows_by_task: list[np.ndarray]) -> list[Samples]:
-            source, tasks = _resident(split.x, spec.device), []
+            source, tasks = resident(split.x), []
             for task, rows in enumerate(rows_by_task):
                 label, task_column = split.y[rows], np.full(len(rows), task)
                 default_group = label if self.new_classes else task_column
@@ -134,6 +136,14 @@ class Scenario(Configurable, ABC):
             encoding=encoding,
             evaluated_on="validation" if self.validation else "test",
         )
+
+    def _require_a_choice(self, spec: Spec, parts: list[Slice]) -> None:
+        for part, outputs in zip(parts, spec.task_outputs, strict=True):
+            if (self.setting == "task" and len(outputs) == 1) or (self.setting == "domain" and spec.n_outputs == 1):
+                raise ConfigError(
+                    f"The task '{part.name}' of {self.name} has one class, so in the {self.setting} setting any model "
+                    "would score 100%. Use fewer tasks, or scenario.setting=class."
+                )
 
     def _narrow(self, part: Slice, dataset: Dataset, held_out: np.ndarray | None, rng: np.random.Generator) -> Slice:
         train, test = part.train, part.test
@@ -161,6 +171,12 @@ class Scenario(Configurable, ABC):
         elif not self.new_classes and self.setting != "domain":
             outputs += n_classes * np.arange(len(parts))[:, None]
         return outputs
+
+
+def _per_channel(mean: Any, std: Any, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    if not {np.size(mean), np.size(std)} <= {1, channels}:
+        raise ConfigError(f"scenario.normalize takes [mean, std], each a number or {channels} of them.")
+    return tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist())
 
 
 def _resident(x: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -54,15 +54,15 @@ class Rotated(Scenario):
     def __init__(
         self,
         dataset: Dataset,
-        angles: Annotated[Sequence[float], Field(min_length=1, max_length=MAX_TASKS)] | None = DEFAULT_ANGLES,
+        angles: Annotated[Sequence[float], Field(min_length=1, max_length=MAX_TASKS)] | None = None,
         tasks: TaskCount | None = None,
         **common: Any,
     ) -> None:
         super().__init__(dataset, **common)
         self.require_images("Rotation")
         self.angles = tuple(angles or self.DEFAULT_ANGLES)
-        self.drawn_angles = None if tasks == len(self.angles) and angles is not None else tasks
-        if self.drawn_angles and self.angles != self.DEFAULT_ANGLES:
+        self.drawn_angles = None if angles else tasks
+        if angles and tasks not in (None, len(angles)):
             raise ConfigError(f"scenario.tasks={tasks} disagrees with the {len(self.angles)} scenario.angles.")
 
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:

@@ -11,6 +11,11 @@ from torch import Tensor
 Transform = Callable[[Tensor], Tensor]
 
 
+def on_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """For the draws of each step, which must not make the host wait until a GPU has caught up."""
+    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
+
+
 class _Tagged:
     """Four integers per row, in one tensor so that indexing or joining rows is a single operation."""
 

@@ -29,6 +29,8 @@ class Spec:
     augmented: bool = False
     normalize: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     batch_size: int = 128
+    pixels: bool = False
+    """Whether the inputs are bytes, which reach the model divided by 255."""
 
     @property
     def n_tasks(self) -> int:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -28,7 +30,7 @@ class Task:
     """For a `closed_form` strategy, which takes no steps: gives a batch the weights that a step would."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Step:
     """One update.
 
@@ -46,9 +48,15 @@ class Step:
     batch: Batch
     x: Tensor
     features: Tensor
-    logits: Tensor
+    _logits: Callable[[], Tensor]
     optimizer: Optimizer
     log: dict[str, Tensor] | None = None
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """A column for every output. Made on demand, as with a head per task their number grows with the tasks."""
+        with torch.enable_grad():
+            return self._logits()
 
 
 class Strategy(Configurable, Stateful):

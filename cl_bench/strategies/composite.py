@@ -20,6 +20,7 @@ _CLASHES = {
     ("chooses_data", "chooses_data"): "both choose the training data",
     ("isolates", "isolates"): "both decide which weights a task may change",
     ("isolates", "rehearses"): "{0} fixes the weights of old tasks, so the old samples of {1} could teach nothing",
+    ("isolates", "chooses_data"): "{0} trains each task's weights on that task alone, and {1} mixes the tasks",
     ("chooses_data", "rehearses"): "{0} already decides which old samples are trained on",
     ("closed_form", "needs_steps"): "{0} takes no gradient steps for {1} to act on",
 }

@@ -9,7 +9,7 @@ from cl_bench.models import Classifier
 from cl_bench.options import checked
 from cl_bench.scenarios import Samples
 from cl_bench.strategies.base import Step, Task
-from cl_bench.strategies.parts.projection import Projecting, add_to_gradients, dot
+from cl_bench.strategies.parts.projection import Projecting, add_to_gradients, dot, gram_matrix
 
 
 class GEM(Projecting):
@@ -39,11 +39,10 @@ class GEM(Projecting):
         if not self.episodes:
             return
         old = [self.gradient_on(model, episode) for episode in self.episodes]
-        agreement = torch.stack([dot(self.proposed(), gradient) for gradient in old])
+        proposed = self.proposed()
+        agreement = torch.stack([dot(proposed, gradient) for gradient in old])
         if agreement.min() < 0:
-            gram = np.zeros((len(old), len(old)))
-            for i, j in zip(*np.tril_indices(len(old)), strict=True):
-                gram[i, j] = gram[j, i] = dot(old[i], old[j]).item()
+            gram = gram_matrix(old).double().numpy(force=True)
             amounts = solve_dual(gram, agreement.double().numpy(force=True), self.margin)
             add_to_gradients(old, torch.from_numpy(amounts).to(agreement))
 

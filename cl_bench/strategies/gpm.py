@@ -13,6 +13,7 @@ from cl_bench.models.heads import TaskHeads
 from cl_bench.options import Fraction, checked
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Strategy, Task
+from cl_bench.strategies.parts.statistics import require_square_fits
 
 
 class GPM(Strategy):
@@ -46,6 +47,8 @@ class GPM(Strategy):
             for name, layer in weight_layers(self._shared(model)).items()
             if layer.weight.requires_grad and getattr(layer, "groups", 1) == 1
         }
+        for name, layer in self.layers.items():
+            require_square_fits(layer.weight[0].numel(), f"gpm, at the layer {name},")
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         if task.index > 0:

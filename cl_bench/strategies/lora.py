@@ -16,7 +16,7 @@ class LoRA(TaskExperts):
     Hu et al. 2022, "LoRA: low-rank adaptation of large language models". `scale` is their alpha / rank.
     `targets` limits it to the layers whose names contain one of those texts. With `orthogonal`, a new
     adapter reads only directions that no earlier one reads: the penalty of O-LoRA (Wang et al. 2023), kept
-    exactly.
+    exactly in each layer for as long as its inputs have directions to spare.
 
     Departs from the paper: without pretrained weights, the base is what the first task learned.
     """

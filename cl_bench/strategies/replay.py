@@ -9,6 +9,7 @@ from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
 from cl_bench.options import Share, checked
 from cl_bench.scenarios import Batch, Spec
+from cl_bench.scenarios.samples import on_device
 from cl_bench.strategies.base import Step, Task
 from cl_bench.strategies.parts.admission import Policy
 from cl_bench.strategies.parts.herding import add_exemplars
@@ -64,7 +65,7 @@ class Replay(Rehearsing):
         count = min(self.batch_size or self.spec.batch_size, len(self.memory))
         candidates = self.memory.draw(_CANDIDATES_PER_ROW * count, self.rng)
         losses = self.memory.columns["loss"][candidates]
-        race = (losses + 1e-3) / torch.from_numpy(self.rng.exponential(size=len(candidates))).to(losses)
+        race = (losses + 1e-3) / on_device(self.rng.exponential(size=len(candidates)), losses.device).float()
         return candidates[race.topk(count).indices]
 
     def after_update(self, model: Classifier, step: Step) -> None:

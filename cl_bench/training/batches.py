@@ -19,9 +19,13 @@ class Blocks:
     The minibatches depend only on the seed, the task and the step, and so never on the size of a block.
     """
 
-    def __init__(self, data: Samples, batch_size: int, seed: int, task: int, shuffle: bool) -> None:
+    def __init__(
+        self, data: Samples, batch_size: int, seed: int, task: int, shuffle: bool, lone_row_joins: bool
+    ) -> None:
+        """With `lone_row_joins`, a last minibatch of one row joins the one before: BatchNorm cannot train on it."""
         self.data, self.batch_size, self.seed, self.task, self.shuffle = data, batch_size, seed, task, shuffle
-        self.steps_per_epoch = math.ceil(len(data) / batch_size)
+        self.joins = lone_row_joins and len(data) % batch_size == 1 and len(data) > 1
+        self.steps_per_epoch = math.ceil(len(data) / batch_size) - self.joins
         self.total_steps = self.steps_per_epoch
         self.step = 0
         self.block_steps = 1
@@ -46,4 +50,7 @@ class Blocks:
         while position < end:
             step, pause = epoch * self.steps_per_epoch + position, self.pause_every or self.total_steps
             start, position = position, min(position + self.block_steps, position + pause - step % pause, end)
-            yield data[start * self.batch_size : position * self.batch_size].load().split(self.batch_size)
+            block = data[start * self.batch_size : position * self.batch_size].load().split(self.batch_size)
+            if self.joins and position == self.steps_per_epoch:
+                block[-1] = block[-1].join(data[-1:].load())
+            yield block

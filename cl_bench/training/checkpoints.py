@@ -1,6 +1,5 @@
 """A run's two checkpoints: the last task boundary, and the latest point within the task after it."""
 
-import io
 import pickle
 import zipfile
 from pathlib import Path
@@ -20,11 +19,12 @@ class Checkpoints:
         self.within = folder / "checkpoint-within-task.pt"
 
     def save(self, path: Path, state: dict[str, Any]) -> None:
-        # Through memory, as torch's own writer reports a full disk as a failed assertion.
-        content = io.BytesIO()
-        torch.save({"format": FORMAT, **state}, content)
         with replacing(path) as file:
-            file.write(content.getbuffer())
+            try:
+                torch.save({"format": FORMAT, **state}, file)
+            except RuntimeError as error:
+                # After a full disk or a signal, torch's writer fails an assertion as it closes, and hides the cause.
+                raise (error.__context__ or error) from None
         if path == self.boundary:
             self.within.unlink(missing_ok=True)
 

@@ -16,10 +16,7 @@ def predict_tasks(learner: Learner, tasks: Sequence[Samples], batch_size: int | 
     predictions = []
     with learner.model.evaluating(), torch.no_grad(), globals_preserved(learner.spec.device):
         for task, data in enumerate(tasks):
-            best = [
-                learner.scores(batch.x, task).max(1)
-                for batch in data.batches(batch_size or learner.model.rows_per_pass)
-            ]
+            best = [learner.choose(batch.x, task) for batch in data.batches(batch_size or learner.model.rows_per_pass)]
             if torch.cat([score for score, _ in best]).isnan().any():
                 raise DivergedError(
                     f"The predictions are NaN after the last step of task {learner.stage + 1}. "

@@ -31,7 +31,7 @@ class Learner:
             raise ConfigError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
         self.model = Classifier(module, spec, seen_only=settings.outputs == "seen")
         if settings.init == "xavier":
-            _xavier(self.model)
+            _xavier(self.model.head if self.model.pretrained else self.model)
         self.spec = spec
         self.strategy = strategy
         self.stage = 0
@@ -63,6 +63,17 @@ class Learner:
 
     def scores(self, x: Tensor, task: int | None) -> Tensor:
         """The strategy's scores, with minus infinity for the outputs that the setting does not offer."""
+        scores, offered = self._predict(x, task)
+        return scores.masked_fill(~offered, -torch.inf)
+
+    def choose(self, x: Tensor, task: int | None) -> tuple[Tensor, Tensor]:
+        """The highest of `scores`, and its output. It reads only the outputs on offer, which may be few of many."""
+        scores, offered = self._predict(x, task)
+        outputs = offered.nonzero().flatten()
+        best, place = scores.index_select(1, outputs).max(1)
+        return best, outputs[place]
+
+    def _predict(self, x: Tensor, task: int | None) -> tuple[Tensor, Tensor]:
         spec = self.spec
         task_id = task if spec.setting == "task" else None
         scores = self.strategy.predict(self.model, x, task_id)
@@ -70,8 +81,7 @@ class Learner:
             raise ConfigError(
                 f"{self.strategy.name} predicted shape {tuple(scores.shape)}, not {(len(x), spec.n_outputs)}."
             )
-        offered = spec.seen_mask[self.stage] if task_id is None else spec.task_mask[task_id]
-        return scores.masked_fill(~offered, -torch.inf)
+        return scores, spec.seen_mask[self.stage] if task_id is None else spec.task_mask[task_id]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -88,8 +98,8 @@ class Learner:
         self.optimizer_state = state["optimizer"]
 
 
-def _xavier(model: Classifier) -> None:
-    for layer in weight_layers(model).values():
+def _xavier(part: nn.Module) -> None:
+    for layer in weight_layers(part).values():
         nn.init.xavier_uniform_(layer.weight)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import History, Metric, Stage
@@ -19,6 +20,7 @@ from cl_bench.training.batches import Blocks
 from cl_bench.training.checkpoints import Checkpoints
 from cl_bench.training.evaluation import predict_tasks
 from cl_bench.training.learner import Learner, OptimizerFactory
+from cl_bench.training.overheads import threads, threads_for_steps
 from cl_bench.training.randomness import global_state, globals_preserved, seed_globals, set_global_state
 from cl_bench.training.settings import TrainSettings
 from cl_bench.training.signals import StopSignals
@@ -54,11 +56,11 @@ class TaskLoop:
         device = self.sequence.spec.device
         if (boundary := checkpoints.load(checkpoints.boundary, device)) is not None:
             self.learner.load_state_dict(boundary["learner"])
-            self.history = History(**boundary["history"])
+            self._take_up(boundary)
         within = checkpoints.load(checkpoints.within, device)
         if within is not None and within["learner"]["stage"] == len(self.history.steps):
             self.interrupted_task = within
-            self.history = History(**within["history"])
+            self._take_up(within)
 
     def run(self, checkpoints: Checkpoints, listener: Listener) -> None:
         self.checkpoints, self.listener = checkpoints, listener
@@ -78,7 +80,17 @@ class TaskLoop:
                 checkpoints.save(checkpoints.boundary, self._state())
 
     def _state(self) -> dict[str, Any]:
-        return {"learner": self.learner.state_dict(), "history": vars(self.history), "spec": self.sequence.spec.plain()}
+        state = {
+            "learner": self.learner.state_dict(),
+            "history": vars(self.history),
+            "spec": self.sequence.spec.plain(),
+        }
+        return state if self.trainers.scaler is None else {**state, "scaler": self.trainers.scaler.state_dict()}
+
+    def _take_up(self, state: dict[str, Any]) -> None:
+        self.history = History(**state["history"])
+        if self.trainers.scaler is not None and "scaler" in state:
+            self.trainers.scaler.load_state_dict(state["scaler"])
 
     @contextmanager
     def _training_clock(self) -> Iterator[None]:
@@ -113,7 +125,10 @@ class TaskLoop:
     def _blocks(self, task: Task, data: Samples) -> Blocks:
         settings = self.settings
         in_order = not self.sequence.spec.boundaries and data is task.train
-        blocks = Blocks(data, settings.batch_size, self.seed, task.index, shuffle=not in_order)
+        batch_norm = any(isinstance(layer, _BatchNorm) for layer in self.learner.model.modules())
+        blocks = Blocks(
+            data, settings.batch_size, self.seed, task.index, shuffle=not in_order, lone_row_joins=batch_norm
+        )
         blocks.pause_every = settings.eval_every
         if settings.steps is None:
             blocks.total_steps *= settings.epochs or 1
@@ -157,7 +172,7 @@ class TaskLoop:
 
         cosine = self.settings.schedule == "cosine"
         module = TaskModule(learner, task, blocks, optimizer, augment_rng, cosine, self.trainers, after_block)
-        with self.signals.deferred():
+        with self.signals.deferred(), threads(threads_for_steps(learner.model, self.settings.batch_size)):
             self.trainers.fit(module, blocks, blocks.epochs_left)
         self.signals.raise_if_received()
         learner.model.to(device)  # Lightning leaves it on the CPU.

@@ -13,7 +13,9 @@ def seed_globals(seed: int, device: torch.device) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(seed)  # The run's GPU is not the current one until Lightning makes it so.
+    elif device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
 
 

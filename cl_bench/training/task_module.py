@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -14,10 +15,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from cl_bench.errors import DivergedError
+from cl_bench.models.heads import TaskHeads
 from cl_bench.scenarios import Batch
 from cl_bench.strategies import Step, Task
 from cl_bench.training.batches import Blocks
 from cl_bench.training.learner import Learner
+from cl_bench.training.overheads import backward, stepper
 from cl_bench.training.randomness import global_state, set_global_state
 from cl_bench.training.trainers import Trainers
 
@@ -46,6 +49,8 @@ class TaskModule(LightningModule):
         self.augment_rng, self.trainers, self.after_block = augment_rng, trainers, after_block
         self.peak_rates = [group["lr"] for group in optimizer.param_groups] if cosine else []
         self.weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        self.scaler = trainers.scaler
+        self.step_optimizer = stepper(optimizer)
         self.random_state = global_state(learner.spec.device)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -95,23 +100,18 @@ class TaskModule(LightningModule):
         batch = learner.strategy.prepare_batch(fresh)
         x = learner.spec.augment(batch.x, self.augment_rng)
         features = model.features(x)
-        logits = model.head(features, batch.head)
-        first_pass = index < self.blocks.steps_per_epoch
-        step = Step(
-            self.task,
-            index,
-            self.blocks.total_steps,
-            first_pass,
-            fresh,
-            batch,
-            x,
-            features,
-            logits,
-            self.optimizer,
-            log,
-        )
+        head, task = model.head, batch.head
+        own = head.own_logits(features, task) if isinstance(head, TaskHeads) else head(features, task)
+        logits = partial(head.spread, own, task) if isinstance(head, TaskHeads) else lambda: own
+        progress = index, self.blocks.total_steps, index < self.blocks.steps_per_epoch
+        step = Step(self.task, *progress, fresh, batch, x, features, logits, self.optimizer, log)
         terms = learner.strategy.loss(model, step)
-        loss = task_loss = _task_loss(step, terms.pop("task", None))
+        # Unless a strategy has read or replaced the logits, those of the other tasks need never be made.
+        if isinstance(head, TaskHeads) and "logits" not in vars(step):
+            scores, targets = own, head.column_of[task, step.batch.y]
+        else:
+            scores, targets = step.logits, step.batch.y
+        loss = task_loss = _task_loss(scores, targets, step.batch.weight, terms.pop("task", None))
         for term in terms.values():
             loss = loss + term
         if log is not None:
@@ -121,14 +121,14 @@ class TaskModule(LightningModule):
 
     def _update(self, step: Step, loss: Tensor) -> None:
         learner, optimizer, trainers = self.learner, self.optimizer, self.trainers
-        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        scaler = self.scaler
         for weight in self.weights:
             weight.grad = None
         # Lightning's own backward and step exist to call hooks, and cost a third of a small step.
         if trainers.has_callbacks:
             self.manual_backward(loss)
         else:
-            (loss if scaler is None else scaler.scale(loss)).backward()
+            backward(loss if scaler is None else scaler.scale(loss))
         if scaler is not None:
             scaler.unscale_(optimizer)
         learner.strategy.before_update(learner.model, step)
@@ -146,7 +146,7 @@ class TaskModule(LightningModule):
         elif trainers.has_callbacks:
             cast(LightningOptimizer, self.optimizers()).step()
         else:
-            optimizer.step()
+            self.step_optimizer()
         learner.strategy.after_update(learner.model, step)
 
     def _check(self, losses: Tensor) -> Tensor:
@@ -160,10 +160,9 @@ class TaskModule(LightningModule):
         return losses.mean()
 
 
-def _task_loss(step: Step, per_sample: Tensor | None) -> Tensor:
-    weight = step.batch.weight
+def _task_loss(logits: Tensor, targets: Tensor, weight: Tensor | None, per_sample: Tensor | None) -> Tensor:
     if per_sample is None:
         if weight is None:
-            return cross_entropy(step.logits, step.batch.y)
-        per_sample = cross_entropy(step.logits, step.batch.y, reduction="none")
+            return cross_entropy(logits, targets)
+        per_sample = cross_entropy(logits, targets, reduction="none")
     return per_sample.mean() if weight is None else (per_sample * weight).sum() / weight.sum().clamp(min=1e-12)

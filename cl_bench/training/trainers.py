@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ class Trainers:
         if (isinstance(devices, int) and devices > 1) or self.options.get("num_nodes", 1) != 1:
             raise ConfigError(_ONE_DEVICE)
         try:
-            trainer = self.new(epochs=1)
+            trainer = self._build()
         except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:
             raise ConfigError(f"trainer: {error}") from error
         if trainer.num_devices > 1:
@@ -63,14 +64,28 @@ class Trainers:
             raise ConfigError(f"trainer.precision={trainer.precision} is not one of {', '.join(_PRECISIONS)}.")
         self.device = trainer.strategy.root_device
         self.precision = trainer.precision_plugin
+        self.scaler: torch.amp.GradScaler | None = getattr(self.precision, "scaler", None)
+        """One for the run, so that a task does not lose its first steps to finding the scale again."""
 
     def new(self, epochs: int) -> Trainer:
+        # A copy, as building one searches all installed packages for callbacks.
+        shared = [*self._unused.loggers, self.options.get("profiler")]
+        memo = {id(part): part for part in shared} | {id(self._unused.scaler): self.scaler}
+        trainer = copy.deepcopy(self._unused, memo)
+        trainer.fit_loop.max_epochs = epochs
+        return trainer
+
+    @cached_property
+    def _unused(self) -> Trainer:
+        return self._build()
+
+    def _build(self) -> Trainer:
         options: dict[str, Any] = {"enable_model_summary": False, "default_root_dir": self.folder, **self.options}
         options["callbacks"] = copy.deepcopy(options.get("callbacks"))
         # Left to detect SLURM, Lightning would take over its signals and load checkpoints of its own.
         options["plugins"] = [LightningEnvironment(), *copy.deepcopy(options.get("plugins") or [])]
         with quiet_lightning():
-            return Trainer(max_epochs=epochs, enable_checkpointing=False, **options)
+            return Trainer(max_epochs=1, enable_checkpointing=False, **options)
 
     def fit(self, module: LightningModule, batches: Iterable[Any], epochs: int) -> None:
         try:

@@ -7,3 +7,4 @@ scenario:
   ties: [0.5, 0.95, 0.05]
   validation: 0.0
   samples_per_task: null
+  normalize: null # [mean, std], applied to pixels in 0..1

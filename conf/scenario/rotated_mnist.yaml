@@ -4,7 +4,7 @@ scenario:
   _target_: cl_bench.scenarios.Rotated
   name: rotated_mnist
   setting: domain
-  angles: [0, 90, 180]
+  angles: ${unless_set:scenario.tasks,[0,90,180]}
   tasks: null # a number: that many angles, drawn from the seed
   validation: 0.0
   samples_per_task: null

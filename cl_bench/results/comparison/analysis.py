@@ -10,7 +10,7 @@ from cl_bench.results.comparison.statistics import holm, paired_p_value, summari
 from cl_bench.results.record import Record, name_fields
 from cl_bench.results.wording import lower_is_better
 
-_HEADLINES = ("average_accuracy", "total_cost", "accuracy", "dynamic_regret", "static_regret")
+_HEADLINES = ("average_accuracy", "accuracy", "dynamic_regret", "static_regret")
 _OF_THE_METHOD = ("strategy.", "learner.", "detector.", "adaptation.", "metrics.")
 _OF_THE_DATA = ("scenario.", "dataset.", "stream.", "data", "rounds", "repeats", "delay")
 
@@ -73,6 +73,8 @@ def _table(problem: str, configurations: list[Configuration], baseline: str, met
         runs = [_values(record) for record in configuration.runs.values()]
         names = dict.fromkeys(name for run in runs for name in run)
         rows.append(Row(configuration, {name: summarise([run.get(name) for run in runs]) for name in names}))
+    if metric is None and any("retrainings" in row.metrics for row in rows):
+        metric = "total_cost"
     metric = metric or next((name for name in _HEADLINES if any(row.mean(name) is not None for row in rows)), "seconds")
     references = {name: _References(name, configurations) for name in (baseline, "naive", "joint", "cumulative")}
     for row in rows:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cl_bench.errors import DataError
-from cl_bench.results.identity import data_fingerprint, defining_keys
+from cl_bench.results.identity import PATH_KEYS, data_fingerprint, defining_keys
 from cl_bench.results.record import FILE_NAME, Record, method_name, name_fields, problem_name, read_record
 
 
@@ -61,6 +61,7 @@ def _run_folders(paths: Iterable[Path]) -> Iterator[Path]:
 def gather(paths: Iterable[Path]) -> tuple[list[Configuration], list[str]]:
     """The configurations under `paths`, and a note on each run that was left out."""
     groups: dict[str, Configuration] = {}
+    first_paths: dict[str, str] = {}
     notes = []
     for folder in dict.fromkeys(folder.resolve() for folder in _run_folders(paths)):
         try:
@@ -71,8 +72,13 @@ def gather(paths: Iterable[Path]) -> tuple[list[Configuration], list[str]]:
                 continue
             keys = {**defining_keys(record), "data": data_fingerprint(record)}
             keys.pop("seed", None)
+            for key in keys.keys() & PATH_KEYS:
+                keys[key] = first_paths.setdefault(keys["data"] or keys[key], keys[key])
             identity = json.dumps([name_fields(record), keys], sort_keys=True)
             _check_numbers(record)
+            # The bulk of a long run's record, which no comparison reads.
+            record.pop("evaluations", None)
+            record.get("curves", {}).pop("train", None)
         except (DataError, KeyError, TypeError, AttributeError) as error:
             reason_text = error if isinstance(error, DataError) else f"{folder / FILE_NAME} is incomplete ({error!r})."
             notes.append(f"left out, unreadable: {reason_text}")

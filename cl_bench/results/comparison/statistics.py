@@ -28,12 +28,15 @@ def summarise(values: Sequence[float | None]) -> dict[str, Any]:
 
 
 def paired_p_value(differences: Sequence[float]) -> float | None:
-    """Two-sided, of Student's t-test that the mean difference is 0."""
+    """Two-sided, of Student's t-test that the mean difference is 0.
+
+    Undefined where every seed gives the same difference, as when the seed changes nothing: that is one observation.
+    """
     if len(differences) < 2:
         return None
     mean, deviation = _mean_and_deviation(differences)
     if deviation == 0:
-        return float(mean == 0)
+        return 1.0 if mean == 0 else None
     return float(2 * stdtr(len(differences) - 1, -abs(mean) / deviation * math.sqrt(len(differences))))
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from cl_bench.scenarios import Batch
+from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.state import Stateful
 
 Policy = Literal["reservoir", "class_balanced", "task_balanced", "group_balanced", "fifo"]
@@ -17,14 +17,14 @@ class Admission(Stateful):
         self.capacity = capacity
         self.offered = 0
 
-    def place(self, batch: Batch, rng: np.random.Generator) -> dict[int, int]:
+    def place(self, batch: Batch | Samples, rng: np.random.Generator) -> dict[int, int]:
         raise NotImplementedError
 
 
 class Reservoir(Admission):
     """A uniform sample of everything offered (Vitter 1985)."""
 
-    def place(self, batch: Batch, rng: np.random.Generator) -> dict[int, int]:
+    def place(self, batch: Batch | Samples, rng: np.random.Generator) -> dict[int, int]:
         placed = {}
         for row, draw in enumerate(rng.random(len(batch)).tolist()):
             slot = self.offered if self.offered < self.capacity else int(draw * (self.offered + 1))
@@ -35,7 +35,7 @@ class Reservoir(Admission):
 
 
 class FirstInFirstOut(Admission):
-    def place(self, batch: Batch, rng: np.random.Generator) -> dict[int, int]:
+    def place(self, batch: Batch | Samples, rng: np.random.Generator) -> dict[int, int]:
         placed = {(self.offered + row) % self.capacity: row for row in range(len(batch))}
         self.offered += len(batch)
         return placed
@@ -53,7 +53,7 @@ class Balanced(Admission):
         self.slots: dict[int, list[int]] = {}
         self.offered_of: dict[int, int] = {}
 
-    def place(self, batch: Batch, rng: np.random.Generator) -> dict[int, int]:
+    def place(self, batch: Batch | Samples, rng: np.random.Generator) -> dict[int, int]:
         placed = {}
         largest: list[int] | None = None
         keys, draws = getattr(batch, self.column).tolist(), rng.random(len(batch)).tolist()

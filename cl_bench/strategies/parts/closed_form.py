@@ -2,13 +2,10 @@
 
 from torch import Tensor
 
-from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Strategy, Task
-from cl_bench.strategies.parts.statistics import ClassStatistics, features_of
-
-MAX_FEATURES = 16384
+from cl_bench.strategies.parts.statistics import ClassStatistics, features_of, require_square_fits
 
 
 class ClosedForm(Strategy):
@@ -26,11 +23,8 @@ class ClosedForm(Strategy):
         raise NotImplementedError
 
     def setup(self, model: Classifier, spec: Spec) -> None:
-        if self.second_moment and model.n_features > MAX_FEATURES:
-            raise ConfigError(
-                f"{self.name} keeps a square matrix of the features; the model has {model.n_features:,}, "
-                f"and the limit is {MAX_FEATURES:,}."
-            )
+        if self.second_moment:
+            require_square_fits(model.n_features, self.name)
         if model.pretrained:
             model.cache_features()  # Training samples come once, and test samples at every stage.
         self.statistics = ClassStatistics(spec.n_outputs, model.n_features, spec.device, self.second_moment)

@@ -1,5 +1,7 @@
 """What the methods that give each task weights of its own have in common."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -38,6 +40,8 @@ class TaskExperts(Strategy):
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         self.current = task.index
+        model.freeze(model.head)
+        model.unfreeze(cast(TaskHeads, model.head).layers[task.index])
         if not self.learns_base(model, task.index):
             model.freeze(model.backbone)
             self.unfreeze(model, task.index)

@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from cl_bench.scenarios import Batch, Samples
+from cl_bench.scenarios.samples import on_device
 from cl_bench.strategies.parts.admission import Policy, admission
 from cl_bench.strategies.state import Stateful
-
-_ROWS_PER_OFFER = 4096
 
 
 class Memory(Stateful):
@@ -27,20 +25,23 @@ class Memory(Stateful):
 
     def offer(self, batch: Batch, rng: np.random.Generator, **extras: Tensor) -> None:
         """Let the policy keep what it wants of `batch`. Offer each sample only once."""
-        placed = self.admission.place(batch, rng)
-        if not placed:
-            return
-        columns = {"x": batch.x, "tags": batch.tags, **extras}
-        self.size = max(self.size, max(placed) + 1)
-        if self.size > len(self.columns.get("x", ())):
-            self._grow(columns)
-        slots, rows = torch.from_numpy(np.array([list(placed), list(placed.values())])).to(batch.x.device)
-        for name, column in columns.items():
-            self.columns[name].index_copy_(0, slots, column.detach().index_select(0, rows))
+        if placed := self.admission.place(batch, rng):
+            self._store(list(placed), list(placed.values()), batch, extras)
 
     def offer_all(self, data: Samples, rng: np.random.Generator) -> None:
-        for batch in data.sample(len(data), rng).batches(_ROWS_PER_OFFER):
-            self.offer(batch, rng)
+        """Offer a whole task in random order. Only the inputs that are kept are loaded."""
+        shuffled = data.sample(len(data), rng)
+        if placed := self.admission.place(shuffled, rng):
+            self._store(list(placed), list(range(len(placed))), shuffled[np.array(list(placed.values()))].load(), {})
+
+    def _store(self, slots: list[int], rows: list[int], batch: Batch, extras: dict[str, Tensor]) -> None:
+        columns = {"x": batch.x, "tags": batch.tags, **extras}
+        self.size = max(self.size, max(slots) + 1)
+        if self.size > len(self.columns.get("x", ())):
+            self._grow(columns)
+        into, taken = on_device(np.array([slots, rows]), batch.x.device)
+        for name, column in columns.items():
+            self.columns[name].index_copy_(0, into, column.detach().index_select(0, taken))
 
     def offer_quota(self, data: Samples, n_tasks: int, rng: np.random.Generator) -> None:
         """Take one task's fixed share of the capacity, with its classes as even as they can be."""
@@ -62,7 +63,7 @@ class Memory(Stateful):
     def draw(self, count: int, rng: np.random.Generator) -> Tensor:
         """Up to `count` distinct slots, uniformly."""
         slots = rng.choice(self.size, min(count, self.size), replace=False, shuffle=False)
-        return torch.from_numpy(slots).to(self.columns["x"].device)
+        return on_device(slots, self.columns["x"].device)
 
     def read(self, slots: Tensor) -> Batch:
         return Batch(self.columns["x"].index_select(0, slots), self.columns["tags"].index_select(0, slots))

@@ -1,5 +1,6 @@
 """What the methods that constrain a step by the gradients of remembered samples have in common."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -42,9 +43,22 @@ class Projecting(Strategy):
 
 
 def dot(first: Gradient, second: Gradient) -> Tensor:
-    return torch.stack(
-        [part.flatten() @ second[weight].flatten() for weight, part in first.items() if weight in second]
-    ).sum()
+    shared = [part.flatten() @ second[weight].flatten() for weight, part in first.items() if weight in second]
+    # Two tasks' heads on fixed features have no weight in common.
+    return torch.stack(shared).sum() if shared else next(iter(first)).new_zeros(())
+
+
+def gram_matrix(gradients: Sequence[Gradient]) -> Tensor:
+    """The dot products of all pairs, in one matrix product per weight."""
+    gram = next(iter(gradients[0])).new_zeros(len(gradients), len(gradients))
+    owners = defaultdict(list)
+    for index, gradient in enumerate(gradients):
+        for weight in gradient:
+            owners[weight].append(index)
+    for weight, indices in owners.items():
+        parts, rows = torch.stack([gradients[index][weight].flatten() for index in indices]), torch.tensor(indices)
+        gram[rows[:, None], rows] += parts @ parts.T
+    return gram
 
 
 def add_to_gradients(directions: Sequence[Gradient], amounts: Tensor) -> None:

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Samples, Spec
-from cl_bench.strategies.parts.statistics import ClassStatistics, features_of
+from cl_bench.strategies.parts.statistics import ClassStatistics, features_of, require_square_fits
 from cl_bench.strategies.state import Stateful
 
 # Small, as a backbone trained on one task keeps what tells the others apart in its faintest directions.
@@ -20,6 +20,7 @@ class Router(Stateful):
     transient = ("pair_of", "task_of")
 
     def __init__(self, spec: Spec, n_features: int) -> None:
+        require_square_fits(n_features, f"The router of the {spec.setting} setting")
         self.pair_of = spec.task_mask.flatten().cumsum(0).view_as(spec.task_mask) - 1
         self.task_of = spec.task_mask.nonzero()[:, 0]
         self.statistics = ClassStatistics(len(self.task_of), n_features, spec.device)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.state import Stateful
@@ -13,6 +14,15 @@ from cl_bench.strategies.state import Stateful
 # Each update of the outer products passes over a large matrix, so it should take in many rows.
 _ROWS_PER_SUM = 2048
 _BLOCK = 512
+MAX_FEATURES = 16384
+
+
+def require_square_fits(n_features: int, owner: str) -> None:
+    if n_features > MAX_FEATURES:
+        raise ConfigError(
+            f"{owner} keeps a square matrix of the features; the model has {n_features:,}, "
+            f"and the limit is {MAX_FEATURES:,}."
+        )
 
 
 class ClassStatistics(Stateful):
