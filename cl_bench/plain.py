@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 
 def plain(value: Any) -> Any:
     """Arrays become lists, and numbers that are not finite become None.
@@ -12,15 +14,15 @@ def plain(value: Any) -> Any:
     >>> plain({0: (1.5, float("nan"))})
     {'0': [1.5, None]}
     """
-    if hasattr(value, "tolist"):
-        # A record of many tasks is mostly such arrays, and is written after each task.
-        if getattr(getattr(value, "dtype", None), "kind", "?") in "biuf" and (abs(value + 0) < math.inf).all():
-            return value.tolist()
-        value = value.tolist()
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, int | str):
-        return value
+        return str(value) if isinstance(value, np.str_) else value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        # In one pass, as a record of many tasks is mostly such arrays, and is written after each task.
+        return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, Mapping):

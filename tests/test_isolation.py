@@ -10,7 +10,7 @@ from cl_bench.models import MLP
 from cl_bench.models.lora import LoRALayer
 from cl_bench.scenarios import ClassSplit, Permuted, Rotated
 from cl_bench.strategies import GPM, Cumulative, Frozen, GDumb, Joint, LoRA, LwF, PackNet, Progressive, Separate
-from cl_bench.strategies.gpm import grow_basis
+from cl_bench.strategies.gpm import grow_basis, grow_basis_from_few
 
 EXPERTS = [LoRA, Frozen, Separate, Progressive, PackNet]
 RESTLESS = partial(torch.optim.SGD, lr=0.02, momentum=0.9, weight_decay=0.01)
@@ -105,6 +105,14 @@ def test_a_basis_takes_the_fewest_directions_that_reach_the_threshold():
     assert grow_basis(first, energy, 0.7).shape == (4, 2)
 
 
+def test_few_inputs_give_the_basis_that_their_energy_does():
+    torch.manual_seed(0)
+    few = full = torch.zeros(40, 0)
+    for inputs in torch.randn(8, 9, 40):
+        few, full = grow_basis_from_few(few, inputs, 0.8), grow_basis(full, inputs.T @ inputs, 0.8)
+        torch.testing.assert_close(few @ few.T, full @ full.T, atol=1e-4, rtol=0)
+
+
 def test_lora_keeps_what_a_subclass_of_a_layer_does():
     class Standardised(nn.Conv2d):
         def forward(self, x):
@@ -139,11 +147,7 @@ def test_experts_cannot_train_on_mixed_tasks(digits, chooser):
 
 @pytest.mark.parametrize(
     ("strategy", "hidden", "tasks", "reason"),
-    [
-        (Frozen(), [20000], 2, "square matrix"),
-        (GPM(), [20000], 2, "square matrix"),
-        (Progressive(), [400, 400], 999, "GB"),
-    ],
+    [(Frozen(), [20000], 2, "square matrix"), (Progressive(), [400, 400], 999, "GB")],
 )
 def test_what_would_not_fit_in_memory_is_refused(strategy, hidden, tasks, reason):
     with pytest.raises(ConfigError, match=reason):

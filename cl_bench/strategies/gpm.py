@@ -13,7 +13,6 @@ from cl_bench.models.heads import TaskHeads
 from cl_bench.options import Fraction, checked
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Strategy, Task
-from cl_bench.strategies.parts.statistics import require_square_fits
 
 
 class GPM(Strategy):
@@ -47,8 +46,6 @@ class GPM(Strategy):
             for name, layer in weight_layers(self._shared(model)).items()
             if layer.weight.requires_grad and getattr(layer, "groups", 1) == 1
         }
-        for name, layer in self.layers.items():
-            require_square_fits(layer.weight[0].numel(), f"gpm, at the layer {name},")
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         if task.index > 0:
@@ -67,12 +64,21 @@ class GPM(Strategy):
 
     @torch.no_grad()
     def end_task(self, model: Classifier, task: Task) -> None:
-        for name, energy in self._input_energies(model, task.train.sample(self.samples, self.rng)).items():
-            basis = self.bases[name] = grow_basis(self.bases.get(name, energy[:, :0]), energy, self.threshold)
-            self.responses[name] = self.layers[name].weight.flatten(1) @ basis
+        few, energies = self._layer_inputs(model, task.train.sample(self.samples, self.rng))
+        for name, layer in self.layers.items():
+            weight = layer.weight.flatten(1)
+            basis = self.bases.get(name, weight.new_zeros(weight.shape[1], 0))
+            if name in energies:
+                self.bases[name] = grow_basis(basis, energies[name], self.threshold)
+            elif name in few:
+                self.bases[name] = grow_basis_from_few(basis, torch.cat(few[name]), self.threshold)
+            else:
+                continue
+            self.responses[name] = weight @ self.bases[name]
 
-    def _input_energies(self, model: Classifier, data: Samples) -> dict[str, Tensor]:
-        """For each layer, the sum of the outer products of its inputs; for a convolution, of its patches."""
+    def _layer_inputs(self, model: Classifier, data: Samples) -> tuple[dict[str, list[Tensor]], dict[str, Tensor]]:
+        """Each layer's inputs, or a convolution's patches: as rows if they are few, else as a sum of outer products."""
+        few: dict[str, list[Tensor]] = {}
         energies: dict[str, Tensor] = {}
 
         def record(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -80,15 +86,18 @@ class GPM(Strategy):
             if isinstance(layer, nn.Conv2d):
                 padding = 0 if isinstance(layer.padding, str) else layer.padding
                 x = unfold(x, layer.kernel_size, layer.dilation, padding, layer.stride).mT
-            x = x.flatten(0, -2)
-            energies[name] = energies.get(name, 0) + x.T @ x
+            rows = x.flatten(0, -2)
+            if 2 * len(data) * (len(rows) // len(x)) < rows.shape[1]:
+                few.setdefault(name, []).append(rows.clone())
+            else:
+                energies[name] = energies.get(name, 0) + product(rows.T, rows)
 
         with ExitStack() as hooks:
             for name, layer in self.layers.items():
                 hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
             for batch in data.batches(model.rows_per_pass):
                 model(batch.x, batch.head)
-        return energies
+        return few, energies
 
 
 def grow_basis(basis: Tensor, energy: Tensor, threshold: float) -> Tensor:
@@ -99,3 +108,11 @@ def grow_basis(basis: Tensor, energy: Tensor, threshold: float) -> Tensor:
     # What may stay outside: the faintest directions, and at least what is only rounding error.
     spare = values.cumsum(0) <= max(1 - threshold, 1e-6) * energy.trace()
     return torch.cat([basis, directions[:, ~spare].float()], dim=1)
+
+
+def grow_basis_from_few(basis: Tensor, inputs: Tensor, threshold: float) -> Tensor:
+    """The same, within the span of the basis and the inputs, which for a wide layer is a far smaller space."""
+    span = torch.linalg.qr(torch.cat([basis, inputs.T], dim=1).double()).Q
+    within = inputs.double() @ span
+    grown = grow_basis((span.T @ basis.double()).float(), within.T @ within, threshold)
+    return torch.cat([basis, span.float() @ grown[:, basis.shape[1] :]], dim=1)

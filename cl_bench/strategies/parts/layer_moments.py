@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
-from torch.nn.functional import pad
+from torch.nn.functional import batch_norm, pad
 
 from cl_bench.models.dense import Dense, product
 
@@ -74,18 +74,37 @@ class ConvolutionMoment(LayerMoment):
         patches = pad(x.permute(0, 2, 3, 1), (0, 0, padding[1], padding[1], padding[0], padding[0]))
         for axis in (0, 1):
             patches = patches.unfold(axis + 1, layer.kernel_size[axis], layer.stride[axis])
-        super().__init__(layer, patches.permute(0, 1, 2, 4, 5, 3), power)
-        self.rows = max(1, min(self.rows, _FLOATS_AT_ONCE.get(x.device.type, 2**26) // patches[0].numel()))
+        # Copied out once, for all the backward passes: (samples, positions, kernel height, kernel width, channels).
+        super().__init__(layer, patches.permute(0, 1, 2, 4, 5, 3).flatten(1, 2).contiguous(), power)
+        # Summed in the layout in which the products come, which is several times quicker.
+        self.sums = {name: total.flatten(1) if name == "weight" else total for name, total in self.sums.items()}
 
     def per_sample(self, x: Tensor, gradient: Tensor) -> dict[str, Tensor]:
         gradient = gradient.flatten(2)
-        kernels = gradient @ x.reshape(len(x), gradient.shape[2], -1)
-        return {"weight": kernels.unflatten(2, x.shape[3:]).permute(0, 1, 4, 2, 3), "bias": gradient.sum(2)}
+        return {name: gradient @ x.flatten(2) if name == "weight" else gradient.sum(2) for name in self.sums}
+
+    def total(self) -> dict[str, Tensor]:
+        return {
+            name: total.unflatten(1, self.x.shape[2:]).permute(0, 3, 1, 2) if name == "weight" else total
+            for name, total in self.sums.items()
+        }
+
+
+class BatchNormMoment(LayerMoment):
+    """With fixed statistics, the layer scales and shifts each channel of its normalised input."""
+
+    def __init__(self, layer: nn.BatchNorm2d, x: Tensor, power: int) -> None:
+        super().__init__(layer, batch_norm(x, layer.running_mean, layer.running_var, eps=layer.eps), power)
+
+    def per_sample(self, x: Tensor, gradient: Tensor) -> dict[str, Tensor]:
+        return {"weight": (gradient * x).sum((2, 3)), "bias": gradient.sum((2, 3))}
 
 
 def layer_moment(layer: nn.Module, x: Tensor, power: int) -> LayerMoment:
     if type(layer) in (nn.Linear, Dense) and x.ndim == 2:
         return DenseMoment(layer, x, power)
+    if type(layer) is nn.BatchNorm2d and layer.track_running_stats:
+        return BatchNormMoment(layer, x, power)
     if type(layer) is nn.Conv2d and (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros"):
         return (
             LayerMoment(layer, x, power)

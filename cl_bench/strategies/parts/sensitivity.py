@@ -15,7 +15,7 @@ Directions = Callable[[Tensor, Batch], Iterable[Tensor]]
 
 _PROBE_ROWS = 3
 _MAX_ROWS = 1024
-_FLOATS_PER_CHUNK = 2**23
+_FLOATS_PER_CHUNK = 2**25
 
 
 def gradient_moment(model: Classifier, data: Samples, directions: Directions, power: int) -> dict[str, Tensor]:
@@ -71,7 +71,7 @@ def _trusted_layers(
         pairs = [(truth.get(f"{prefix}.{name}"), value) for name, value in moment.total().items()]
         if all(true is not None and (true - value).norm() <= 1e-2 * true.norm() for true, value in pairs):
             trusted[prefix] = layer
-            activations += out[0].numel()
+            activations += out[0].numel() + moment.x[0].numel()
     return trusted, max(1, min(_MAX_ROWS, _FLOATS_PER_CHUNK // activations))
 
 
