@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, ParamSpec, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
@@ -48,6 +48,11 @@ def checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
             raise explain(error, f"{owner}: ") from None
 
     return call
+
+
+def position_of(name: str, names: Sequence[object]) -> int | None:
+    """Where a name that the user typed stands among those of their data, whatever its letter case."""
+    return next((index for index, known in enumerate(names) if str(known).casefold() == name.casefold()), None)
 
 
 class Section(BaseModel):

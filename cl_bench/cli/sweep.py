@@ -109,6 +109,9 @@ def carry_out() -> None:
         for job in plan.jobs:
             run_job(job)
         return
+    # Now, while the workers are still importing and this process has nothing else to do.
+    from cl_bench.cli.compare import print_comparison
+
     if plan.jobs:
         if plan.jobs[0].config["wandb"]["mode"] == "online" or os.environ.get("WANDB_MODE"):
             choose_mode(WandbSettings.parse(plan.jobs[0].config["wandb"]))  # Refuses once, and not in every job.
@@ -124,8 +127,6 @@ def carry_out() -> None:
             if outcome.error is not None:
                 print(_verdict(outcome, ""), file=sys.stderr)
     if finished := [Path(outcome.folder) for outcome in outcomes if outcome.folder and outcome.error is None]:
-        from cl_bench.cli.compare import print_comparison
-
         print_comparison(finished)
         if offline := [folder for folder in finished if any(folder.glob("wandb/offline-run-*"))]:
             print(f"W&B is offline. To upload: wandb sync {shlex.quote(str(offline[0].parent))}/*/wandb/offline-run-*")

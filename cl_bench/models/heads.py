@@ -1,4 +1,7 @@
-"""Output layers. Both give one logit for every output of the scenario, so methods need not know the setting."""
+"""Output layers. Both give one logit for every output of the scenario, so methods need not know the setting.
+
+With a head per task, that is many more than a sample needs. Work on `own_logits` does not grow with the tasks.
+"""
 
 from itertools import islice
 
@@ -29,6 +32,15 @@ class SharedHead(nn.Module):
     def forward(self, features: Tensor, task: int | Tensor | None = None) -> Tensor:
         logits = self.layer(features)
         return logits if self.unseen is None else logits.masked_fill(self.unseen[self.stage], MASKED)
+
+    def own_logits(self, features: Tensor, task: int | Tensor) -> Tensor:
+        return self(features, task)
+
+    def own_targets(self, y: Tensor, task: int | Tensor) -> Tensor:
+        return y
+
+    def spread(self, own: Tensor, task: int | Tensor) -> Tensor:
+        return own
 
 
 class TaskHeads(nn.Module):
@@ -63,7 +75,7 @@ class TaskHeads(nn.Module):
         return self.spread(self.own_logits(features, task), task)
 
     def own_logits(self, features: Tensor, task: int | Tensor) -> Tensor:
-        """Each row's logits for its own task's classes alone. Output y is in column `column_of[task, y]`."""
+        """Each row's logits for its own task's classes alone."""
         if isinstance(task, int):
             return self.layers[task](features)
         # A batch of mixed tasks goes through all heads so far at once, and each row keeps its own.
@@ -71,6 +83,10 @@ class TaskHeads(nn.Module):
         n_tasks = self.stage + 1 if self.training else len(self.layers)
         own = self._side_by_side(features, n_tasks).gather(1, self.rows_of_task.index_select(0, task))
         return own.masked_fill(self.padding.index_select(0, task), MASKED) if self.uneven else own
+
+    def own_targets(self, y: Tensor, task: int | Tensor) -> Tensor:
+        """The column of the own logits that each output has."""
+        return self.column_of[task, y]
 
     def spread(self, own: Tensor, task: int | Tensor) -> Tensor:
         """Own logits, put in their places among all the outputs."""

@@ -14,6 +14,7 @@ from cl_bench.online.detectors import Detector
 from cl_bench.online.learners import Learner
 from cl_bench.online.measures import Played
 from cl_bench.online.streams import Block, Stream
+from cl_bench.options import position_of
 from cl_bench.seeding import generator
 
 
@@ -25,12 +26,11 @@ class Watchers:
             raise ConfigError("This detector tests the inputs, which only the classification streams have.")
         if detector.watches == "errors" and stream.kind not in ("classification", "bandit"):
             raise ConfigError("This detector needs losses of 0 or 1, as the classification and bandit streams give.")
-        names = [name.casefold() for name in stream.groups]
-        if detector.group is not None and detector.group.casefold() not in names:
+        self.group = None if detector.group is None else position_of(detector.group, stream.groups)
+        if detector.group is not None and self.group is None:
             raise ConfigError(
                 f"detector.group={detector.group} is not among this stream's groups: {list(stream.groups)}."
             )
-        self.group = None if detector.group is None else names.index(detector.group.casefold())
         self.on_inputs = detector.watches == "inputs"
         self.lag = delay if detector.watches in ("loss", "errors") else 0
         self.detectors = [copy.deepcopy(detector) for _ in range(stream.repeats)]

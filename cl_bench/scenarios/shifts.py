@@ -10,7 +10,7 @@ from pydantic import Field
 
 from cl_bench.data import Dataset, Split
 from cl_bench.errors import ConfigError
-from cl_bench.options import Fraction, Name, checked
+from cl_bench.options import Fraction, Name, checked, position_of
 from cl_bench.scenarios.base import MAX_TASKS, Scenario, Slice
 
 
@@ -29,14 +29,15 @@ class GroupShift(Scenario):
         self, dataset: Dataset, rare_group: Name | None = None, removed: Fraction = 0.75, **common: Any
     ) -> None:
         super().__init__(dataset, **common)
-        groups, column = [str(group).casefold() for group in dataset.groups or ()], dataset.train.group
+        groups, column = dataset.groups or [], dataset.train.group
         if column is None or len(groups) < 2 or len(dataset.classes) != 2:
             raise ConfigError(
                 f"{self.name} needs two classes and at least two groups, which {dataset.name} does not have."
             )
-        if rare_group is not None and rare_group.casefold() not in groups:
+        rare = np.bincount(column).argsort()[-2] if rare_group is None else position_of(rare_group, groups)
+        if rare is None:
             raise ConfigError(f"scenario.rare_group={rare_group} is not one of {dataset.groups}.")
-        self.rare = np.bincount(column).argsort()[-2] if rare_group is None else groups.index(rare_group.casefold())
+        self.rare = rare
         self.removed = removed
 
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:

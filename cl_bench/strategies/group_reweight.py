@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
-from cl_bench.options import Name, checked
+from cl_bench.options import Name, checked, position_of
 from cl_bench.scenarios import Batch, Samples, Spec
 from cl_bench.strategies.base import Strategy, Task
 
@@ -32,11 +32,11 @@ class GroupReweight(Strategy):
     def setup(self, model: Classifier, spec: Spec) -> None:
         self.weights = torch.ones(spec.n_tasks, spec.n_groups, spec.n_outputs, device=spec.device)
         self.earlier = torch.zeros_like(self.weights[0])
-        names = [name.casefold() for name in spec.group_names]
         for group, weight in (self.given or {}).items():
-            if group.casefold() not in names or (isinstance(weight, list) and len(weight) != spec.n_outputs):
+            column = position_of(group, spec.group_names)
+            if column is None or (isinstance(weight, list) and len(weight) != spec.n_outputs):
                 raise ConfigError(f"group_reweight takes 1 or {spec.n_outputs} weights for any of {spec.group_names}.")
-            self.weights[:, names.index(group.casefold())] = torch.tensor(weight, device=spec.device)
+            self.weights[:, column] = torch.tensor(weight, device=spec.device)
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         if self.given is None:

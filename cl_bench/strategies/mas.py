@@ -5,7 +5,6 @@ from torch import Tensor
 
 from cl_bench.models import MASKED, Classifier
 from cl_bench.options import checked
-from cl_bench.scenarios import Batch
 from cl_bench.strategies.base import Task
 from cl_bench.strategies.parts.penalty import QuadraticPenalty
 from cl_bench.strategies.parts.sensitivity import gradient_moment
@@ -28,6 +27,6 @@ class MAS(QuadraticPenalty):
         self.consolidate(model, gradient_moment(model, data, _squared_length, power=1), decay=1)
 
 
-def _squared_length(logits: Tensor, batch: Batch) -> Iterator[Tensor]:
+def _squared_length(logits: Tensor, targets: Tensor) -> Iterator[Tensor]:
     """The gradient of the logits' squared norm."""
     yield 2 * logits * (logits != MASKED)

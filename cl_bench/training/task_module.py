@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from cl_bench.errors import DivergedError
-from cl_bench.models.heads import TaskHeads
 from cl_bench.scenarios import Batch
 from cl_bench.strategies import Step, Task
 from cl_bench.training.batches import Blocks
@@ -101,16 +100,15 @@ class TaskModule(LightningModule):
         x = learner.spec.augment(batch.x, self.augment_rng)
         features = model.features(x)
         head, task = model.head, batch.head
-        own = head.own_logits(features, task) if isinstance(head, TaskHeads) else head(features, task)
-        logits = partial(head.spread, own, task) if isinstance(head, TaskHeads) else lambda: own
+        own = head.own_logits(features, task)
         progress = index, self.blocks.total_steps, index < self.blocks.steps_per_epoch
-        step = Step(self.task, *progress, fresh, batch, x, features, logits, self.optimizer, log)
+        step = Step(
+            self.task, *progress, fresh, batch, x, features, partial(head.spread, own, task), self.optimizer, log
+        )
         terms = learner.strategy.loss(model, step)
         # Unless a strategy has read or replaced the logits, those of the other tasks need never be made.
-        if isinstance(head, TaskHeads) and "logits" not in vars(step):
-            scores, targets = own, head.column_of[task, step.batch.y]
-        else:
-            scores, targets = step.logits, step.batch.y
+        y = step.batch.y
+        scores, targets = (step.logits, y) if "logits" in vars(step) else (own, head.own_targets(y, task))
         loss = task_loss = _task_loss(scores, targets, step.batch.weight, terms.pop("task", None))
         for term in terms.values():
             loss = loss + term

@@ -20,6 +20,7 @@ from cl_bench.models import Classifier
 from cl_bench.models.heads import SharedHead, TaskHeads
 from cl_bench.results.record import read_record
 from cl_bench.strategies.parts.layer_moments import DenseMoment
+from cl_bench.training import task_module
 from cl_bench.training.loop import TaskLoop
 
 
@@ -45,8 +46,15 @@ class Stopwatch:
 
 def main(*strategies: str) -> None:
     watch, ratios = Stopwatch(), {}
-    forward = [(Classifier, "features"), (SharedHead, "forward"), (TaskHeads, "forward"), (TaskHeads, "by_task")]
-    for owner, name in [*forward, (torch.autograd, "backward"), (torch.autograd, "grad"), (torch.optim.Adam, "step")]:
+    forward = [(Classifier, "features"), (SharedHead, "forward"), (TaskHeads, "forward")]
+    forward += [(TaskHeads, "own_logits"), (TaskHeads, "by_task")]
+    # The loop calls Adam's step unwrapped, so the clock goes round the function that the step calls.
+    for owner, name in [
+        *forward,
+        (task_module, "backward"),
+        (torch.autograd, "grad"),
+        (sys.modules["torch.optim.adam"], "adam"),
+    ]:
         watch.around(owner, name)
     watch.around(DenseMoment, "total")  # The half of an importance's backward pass that reaches the weights.
     watch.around(TaskLoop, "_evaluate", counted=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from avalanche import training
-from avalanche.benchmarks import RotatedMNIST, SplitCIFAR10, SplitMNIST, nc_benchmark
+from avalanche.benchmarks import RotatedMNIST, SplitCIFAR10, SplitFMNIST, SplitMNIST, nc_benchmark
 from avalanche.evaluation.metrics import accuracy_metrics
 from avalanche.models import PNN, SimpleMLP, SlimResNet18
 from avalanche.models.packnet import PackNetModel
@@ -18,7 +18,8 @@ from torchvision import datasets
 
 from cl_bench.data import npz
 from cl_bench.data.location import data_folder
-from timing.workloads import ANGLES, EVAL_BATCH, MEMORY, WORKLOADS, Workload
+from cl_bench.models import CNN
+from timing.workloads import ANGLES, MEMORY, WORKLOADS, Workload
 
 
 def cifar_sample(path: str) -> list[Any]:
@@ -40,7 +41,7 @@ def make_benchmark(work: Workload, cifar_path: str | None) -> Any:
         return RotatedMNIST(len(ANGLES), rotations_list=ANGLES, **options)
     if work.scenario == "split_mnist":
         by_task = dict.fromkeys(["return_task_id", "class_ids_from_zero_in_each_exp"], work.setting == "task")
-        return SplitMNIST(5, shuffle=False, **by_task, **options)
+        return (SplitMNIST if work.dataset == "mnist" else SplitFMNIST)(5, shuffle=False, **by_task, **options)
     if cifar_path is None:
         return SplitCIFAR10(5, shuffle=False, **options)
     usual = {
@@ -54,8 +55,11 @@ def make_strategy(work: Workload) -> Any:
     model: Any = nn.Sequential(
         nn.Flatten(), nn.Linear(784, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 10)
     )
-    if work.scenario == "split_cifar10":
+    if work.model == "slim_resnet18":
         model = SlimResNet18(10)
+    elif work.model == "cnn":
+        model = nn.Sequential(CNN(), nn.LazyLinear(10))
+        model(torch.zeros(1, 1, 28, 28))
     elif work.strategy == "progressive":
         model = PNN(num_layers=2, hidden_features_per_column=width, adapter="linear")
     elif work.strategy == "packnet":
@@ -65,8 +69,7 @@ def make_strategy(work: Workload) -> Any:
     common = {
         "train_mb_size": work.batch_size,
         "train_epochs": work.epochs,
-        # The size at which each model is fastest.
-        "eval_mb_size": 128 if work.scenario == "split_cifar10" else EVAL_BATCH,
+        "eval_mb_size": work.eval_batch,
         "evaluator": EvaluationPlugin(accuracy_metrics(experience=True, stream=True), loggers=[]),
     }
     loss = nn.CrossEntropyLoss()

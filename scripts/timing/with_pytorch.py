@@ -1,12 +1,13 @@
 """`python -m timing.with_pytorch WORKLOAD [NPZ]`: the same arithmetic as a bare loop on resident tensors.
 
-It borrows cl_bench's readers, ResNet and batched augmentation, so that only the framework is missing.
+It borrows cl_bench's readers, convolutional models and batched augmentation, so that only the framework is missing.
 """
 
 import json
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,10 +15,10 @@ import torch._dynamo  # An optimiser imports this on first use, and imports are 
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
-from cl_bench.data import cifar10, mnist, npz
-from cl_bench.models import ResNet18
+from cl_bench import data as readers
+from cl_bench.models import CNN, ResNet18
 from cl_bench.scenarios.augmentation import crop_and_flip
-from timing.workloads import ANGLES, EVAL_BATCH, MEMORY, WORKLOADS
+from timing.workloads import ANGLES, MEMORY, WORKLOADS
 
 
 def add_exact_fisher(
@@ -45,7 +46,7 @@ def add_exact_fisher(
 def main(name: str, cifar_path: str | None = None) -> None:
     started, work, rng = time.perf_counter(), WORKLOADS[name], np.random.default_rng(0)
     cifar = work.scenario == "split_cifar10"
-    data = mnist() if not cifar else npz(cifar_path) if cifar_path else cifar10()  # type: ignore[arg-type]
+    data = readers.npz(Path(cifar_path)) if cifar_path else getattr(readers, work.dataset)()
     splits = [(split.x, torch.from_numpy(split.y)) for split in (data.train, data.test)]
     if work.scenario == "rotated_mnist":
         train, test = ([(x.rot90(angle // 90, (2, 3)).contiguous(), y) for angle in ANGLES] for x, y in splits)
@@ -58,15 +59,17 @@ def main(name: str, cifar_path: str | None = None) -> None:
 
     width = work.hidden
     mlp = nn.Sequential(nn.Flatten(), nn.Linear(784, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
-    model = nn.Sequential(ResNet18(20) if cifar else mlp, nn.LazyLinear(10))
+    model = nn.Sequential(ResNet18(20) if cifar else CNN() if work.model == "cnn" else mlp, nn.LazyLinear(10))
     model(scaled(train[0][0][:2]))
     weights = list(model.parameters())
     optimizer = torch.optim.SGD(weights, lr=0.1) if work.small else torch.optim.Adam(weights, lr=1e-3, fused=True)
     fisher, anchors = [torch.zeros_like(weight) for weight in weights], []  # type: ignore[var-annotated]
+    all_threads = torch.get_num_threads()
     kept_x, kept_y = train[0][0][:0], train[0][1][:0]
 
     for task, (images, labels) in enumerate(train):
         model.train()
+        torch.set_num_threads(1 if work.small else all_threads)  # The quicker choice for each.
         for rows in torch.randperm(len(labels)).split(work.batch_size):
             x, y = images[rows], labels[rows]
             if len(kept_y):
@@ -79,6 +82,7 @@ def main(name: str, cifar_path: str | None = None) -> None:
                     weight.grad.addcmul_(importance, weight.detach() - anchor, value=100)
             optimizer.step()
         model.eval()
+        torch.set_num_threads(all_threads)
         if work.strategy == "replay":
             old, new = (
                 torch.randperm(len(kept_y))[: MEMORY * task // (task + 1)],
@@ -89,9 +93,8 @@ def main(name: str, cifar_path: str | None = None) -> None:
             add_exact_fisher(model, images, fisher, scaled)
             anchors = [weight.detach().clone() for weight in weights]
         with torch.no_grad():
-            size = 128 if cifar else EVAL_BATCH
             accuracies = [
-                (torch.cat([model(scaled(part)).argmax(1) for part in x.split(size)]) == y).float().mean()
+                (torch.cat([model(scaled(part)).argmax(1) for part in x.split(work.eval_batch)]) == y).float().mean()
                 for x, y in test
             ]
     print(json.dumps({"seconds": time.perf_counter() - started, "accuracy": float(sum(accuracies) / len(accuracies))}))

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 MEMORY = 500
 ANGLES = (0, 90, 180)
-EVAL_BATCH = 2048
-# What Avalanche's MNIST and CIFAR-10 benchmarks do to each sample, and so what the other sides do too.
-MNIST_STATISTICS = [[0.1307], [0.3081]]
-CIFAR_STATISTICS = [[0.4914, 0.4822, 0.4465], [0.2023, 0.1994, 0.2010]]
+# What Avalanche's benchmarks do to each sample, and so what the other sides do too.
+STATISTICS = {
+    "mnist": [[0.1307], [0.3081]],
+    "fashion_mnist": [[0.2860], [0.3530]],
+    "cifar10": [[0.4914, 0.4822, 0.4465], [0.2023, 0.1994, 0.2010]],
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Workload:
     options: str = ""
     scenario: str = "split_mnist"
     setting: str = "class"
+    dataset: str = "mnist"
+    model: str = "mlp"
     batch_size: int = 128
     epochs: int = 1
     seeds: int = 1
@@ -26,9 +30,12 @@ class Workload:
 
     @property
     def statistics(self) -> list[list[float]] | None:
-        if not self.normalized:
-            return None
-        return CIFAR_STATISTICS if self.scenario == "split_cifar10" else MNIST_STATISTICS
+        return STATISTICS[self.dataset] if self.normalized else None
+
+    @property
+    def eval_batch(self) -> int:
+        """For the other sides: the size at which each model is fastest."""
+        return 2048 if self.model == "mlp" else 128
 
     @property
     def small(self) -> bool:
@@ -41,6 +48,7 @@ class Workload:
 
     def overrides(self) -> list[str]:
         words = [f"strategy={self.strategy}", f"scenario={self.scenario}", f"scenario.setting={self.setting}"]
+        words += [f"dataset={self.dataset}", f"model={self.model}"]
         words += [f"train.epochs={self.epochs}", f"train.batch_size={self.batch_size}", "train.schedule=constant"]
         words += [f"strategy.{self.strategy}.{option}" for option in self.options.split()]
         words.append(f"scenario.normalize={json.dumps(self.statistics)}")
@@ -66,10 +74,16 @@ METHODS = {
     "progressive": Workload("progressive", setting="task"),
     "packnet": Workload("packnet", setting="task", epochs=2),
 }
+FASHION = {
+    **{f"fashion_{name}": replace(CORE[name], dataset="fashion_mnist") for name in ("ewc", "replay_batch_10")},
+    "fashion_cnn": replace(CORE["replay"], dataset="fashion_mnist", model="cnn"),
+}
 LARGE = {
-    "cifar": Workload("replay", "fill=task_end", scenario="split_cifar10", batch_size=32),
+    "cifar": Workload(
+        "replay", "fill=task_end", scenario="split_cifar10", dataset="cifar10", model="slim_resnet18", batch_size=32
+    ),
     "ten_seeds": Workload("replay", "fill=task_end", batch_size=10, seeds=10),
 }
 # Avalanche at its quickest: with no transform at all, which its users have to ask for.
 RAW = {f"{name}_raw": replace(work, normalized=False) for name, work in CORE.items() if name != "rotated"}
-WORKLOADS = CORE | METHODS | LARGE | RAW
+WORKLOADS = CORE | METHODS | FASHION | LARGE | RAW

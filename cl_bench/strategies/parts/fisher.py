@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from cl_bench.models import MASKED, Classifier
-from cl_bench.scenarios import Batch, Samples
+from cl_bench.scenarios import Samples
 from cl_bench.strategies.parts.sensitivity import gradient_moment
 
 FisherKind = Literal["exact", "empirical", "sampled"]
@@ -22,12 +22,11 @@ def fisher_diagonal(model: Classifier, data: Samples, kind: FisherKind, rng: np.
     `empirical` uses the true y.
     """
 
-    def directions(logits: Tensor, batch: Batch) -> Iterator[Tensor]:
+    def directions(logits: Tensor, y: Tensor) -> Iterator[Tensor]:
         p = logits.softmax(1)
         if kind == "exact":
             yield from _covariance_factor(p, (logits != MASKED).any(0).nonzero().flatten().tolist())
             return
-        y = batch.y
         if kind == "sampled":
             y = (logits + torch.from_numpy(rng.gumbel(size=tuple(p.shape))).to(logits)).argmax(1)
         yield one_hot(y, p.shape[1]) - p

@@ -10,8 +10,8 @@ from cl_bench.models import Classifier
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.parts.layer_moments import layer_moment, own_weights
 
-Directions = Callable[[Tensor, Batch], Iterable[Tensor]]
-"""Given a batch's logits, yields vectors of the same shape, each of which is back-propagated."""
+Directions = Callable[[Tensor, Tensor], Iterable[Tensor]]
+"""Given a batch's own logits and its targets among them, yields vectors to back-propagate from the logits."""
 
 _PROBE_ROWS = 3
 _MAX_ROWS = 1024
@@ -44,7 +44,11 @@ def _is_recurrent(model: nn.Module) -> bool:
     return any(isinstance(layer, nn.RNNBase) for layer in model.modules())
 
 
-def _probe_direction(logits: Tensor, batch: Batch) -> Iterator[Tensor]:
+def _own_logits(model: Classifier, batch: Batch) -> Tensor:
+    return model.head.own_logits(model.features(batch.x), batch.head)
+
+
+def _probe_direction(logits: Tensor, targets: Tensor) -> Iterator[Tensor]:
     yield torch.arange(1, logits.shape[1] + 1, device=logits.device).sin().expand_as(logits)
 
 
@@ -54,7 +58,7 @@ def _trusted_layers(
     """The layers whose shortcut reproduces `truth`, and how many samples to process at once."""
     owners = {name: layer for name, layer in model.named_modules() if own_weights(layer)}
     logits, calls = _trace(model, probe, owners)
-    direction = next(_probe_direction(logits, probe))
+    direction = next(_probe_direction(logits, probe.y))
     gradients = (
         torch.autograd.grad(logits, [out for _, out in calls.values()], direction, allow_unused=True) if calls else ()
     )
@@ -97,7 +101,7 @@ def _trace(
             hooks.callback(weight.requires_grad_(False).requires_grad_, True)
         for name, layer in layers.items():
             hooks.enter_context(layer.register_forward_hook(recorder(name)))
-        return model(batch.x, batch.head), calls
+        return _own_logits(model, batch), calls
 
 
 def _layer_by_layer(
@@ -107,7 +111,7 @@ def _layer_by_layer(
         return {}
     logits, calls = _trace(model, batch, layers)
     moments = {prefix: layer_moment(layers[prefix], x, power) for prefix, (x, _) in calls.items()}
-    for direction in directions(logits.detach(), batch):
+    for direction in directions(logits.detach(), model.head.own_targets(batch.y, batch.head)):
         gradients = torch.autograd.grad(logits, [out for _, out in calls.values()], direction, retain_graph=True)
         for moment, gradient in zip(moments.values(), gradients, strict=True):
             moment.add(gradient)
@@ -120,8 +124,8 @@ def _sample_by_sample(
     totals: dict[str, Tensor] = {}
     weights = [model.get_parameter(name) for name in names]
     for sample in batch.split(1) if names else ():
-        logits = model(sample.x, sample.head)
-        for direction in directions(logits.detach(), sample):
+        logits = _own_logits(model, sample)
+        for direction in directions(logits.detach(), model.head.own_targets(sample.y, sample.head)):
             gradients = torch.autograd.grad(logits, weights, direction, retain_graph=True, allow_unused=True)
             for name, gradient in zip(names, gradients, strict=True):
                 if gradient is not None:

@@ -1,0 +1,34 @@
+"""`python -m timing.survey`: every strategy's seconds on two jobs that none was tuned to, slowest first."""
+
+import json
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from cl_bench.cli.catalog import read_catalog
+from cl_bench.results.record import read_record
+from timing.processes import NO_VIEWS, python
+
+JOBS = {
+    "CNN s": "dataset=fashion_mnist model=cnn scenario.setting=class scenario.samples_per_task=2000",
+    "100 tasks s": "scenario=permuted_mnist scenario.tasks=100 scenario.setting=task scenario.samples_per_task=640 "
+    "dataset=mnist_5k scenario.validation=0.03 model.hidden=[100,100]",
+}
+
+
+def main() -> None:
+    # The others need a plugin, or data with groups.
+    names = [name for name in read_catalog({})["strategy"] if not name.startswith(("avalanche", "group"))]
+    rows: dict[str, dict[str, Any]] = defaultdict(dict)
+    for column, job in JOBS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            sweep = ["-m", f"strategy={','.join(names)}", *job.split(), "threads=1", f"output_dir={folder}"]
+            python("-m", "cl_bench", *sweep, *NO_VIEWS)
+            for record in (read_record(path.parent) for path in Path(folder).glob("*/results.json")):
+                rows[record["strategy"]] |= {"strategy": record["strategy"], column: record["seconds"]["total"]}
+    print(json.dumps(sorted(rows.values(), key=lambda row: -max(row[column] for column in JOBS))))
+
+
+if __name__ == "__main__":
+    main()
