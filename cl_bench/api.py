@@ -125,6 +125,10 @@ def _name_metrics(metrics: Sequence[Metric] | Mapping[str, Metric] | None) -> di
 def _check_before_training(learner: Learner, optimizer: OptimizerFactory) -> torch.optim.Optimizer:
     """Meet now the errors that would otherwise wait for the first step or the first checkpoint."""
     learner.strategy.state_dict()
+    if not callable(optimizer):
+        raise ConfigError(
+            f"The optimizer must make one from weights, as partial(torch.optim.SGD, lr=0.1) does, not be {optimizer!r}."
+        )
     try:
         return optimizer([torch.nn.Parameter(torch.zeros(1, 1, device=learner.spec.device))])
     except (TypeError, ValueError, RuntimeError) as error:

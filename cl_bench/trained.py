@@ -6,13 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cl_bench.data.arrays import as_inputs
+from cl_bench.data.image_cache import decode
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.models import Classifier
-from cl_bench.results.record import Record, RecordedRun, read_record
+from cl_bench.results.record import FILE_NAME, Record, RecordedRun, read_record
 from cl_bench.scenarios import Spec
 from cl_bench.strategies import Strategy
 from cl_bench.strategies.composite import Composite, Strategies
@@ -42,7 +44,7 @@ class Result(RecordedRun):
         return self.learner.strategy.members
 
     def predict(self, x: Any, task: int | None = None) -> Tensor:
-        """The chosen output for each input, or for each row of a table's DataFrame.
+        """The chosen output for each input, each file of a list of images, or each row of a table's DataFrame.
 
         The task setting needs the `task`, counted from 0.
         """
@@ -51,7 +53,16 @@ class Result(RecordedRun):
             from cl_bench.tables.reading import column_key
 
             x = encode(x.rename(columns=column_key), self.record["encoding"])
-        spec, given = self.learner.spec, torch.as_tensor(x)
+        spec = self.learner.spec
+        if spec.pixels and isinstance(x, list) and x and all(isinstance(item, str | Path) for item in x):
+            channels, height, width = spec.input_shape
+            x = np.stack([decode(str(Path(file).expanduser()), (height, width), grey=channels == 1) for file in x])
+        try:
+            given = torch.as_tensor(x)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ConfigError(
+                f"predict takes an array, a tensor, a DataFrame or a list of image files ({error})."
+            ) from error
         values = given if given.dtype == torch.uint8 else given.float()
         x = as_inputs(values.numpy(force=True), spec.pixels, spec.input_shape)
         if spec.setting == "task" and task not in range(spec.n_tasks):
@@ -78,6 +89,7 @@ def load_run(
     such as a module that was passed to `run` ready-made, pass an untrained one.
     """
     folder, device = Path(folder).expanduser(), torch.device(device)
+    folder = folder.parent if folder.name == FILE_NAME else folder
     record = read_record(folder)
 
     def load_learner() -> Learner:

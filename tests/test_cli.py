@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -247,3 +248,41 @@ def test_three_rotations_are_drawn_like_any_other_number(cli):
 def test_a_command_that_cannot_work_leaves_no_runs(cli, words, advice):
     status, _, error = cli(*words)
     assert (status, advice in error, list(Path().glob("outputs/*-seed*"))) == (1, True, [])
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["lr=0.1"], "Did you mean optimizer.lr?"),
+        (["+lr=0.1"], "no effect, as nothing in this track reads it. Did you mean optimizer.lr?"),
+        (["-m", "+epochs=1,2"], "Did you mean train.epochs?"),
+        (["+stream=experts"], "stream would have no effect"),
+        (["online", "+strategy=ewc"], "strategy would have no effect"),
+        (["online", "stream=table", "decimals=comma"], "There is no key decimals"),
+        (["dataset=table", "encoding=cp1252"], "Did you mean dataset.encoding?"),
+        (["strategy=ewc", "strategy.ewc.lambda=1"], "strategy.ewc has the keys strength, fisher"),
+        (["strategy.ewc.strength=1"], "Is strategy=ewc chosen?"),
+        (["strategy=ewc", "+strategy.strength=1"], "Did you mean strategy.ewc.strength?"),
+        (["strategy=[replay,", "ewc]"], "without spaces"),
+    ],
+)
+def test_a_key_that_would_do_nothing_is_refused_with_advice(cli, words, advice):
+    status, _, error = cli(*words)
+    assert (status, records()) == (1, [])
+    assert advice in error
+
+
+def test_a_new_key_may_feed_an_interpolation(cli):
+    status, out, _ = cli("+rate=0.01", "optimizer.lr=${rate}", *SMALL)
+    assert (status, records()[0]["config"]["optimizer"]["lr"]) == (0, 0.01)
+    assert "at most 7 training steps" in out
+
+
+def test_a_copied_yaml_must_take_its_own_name(cli):
+    Path("mine/strategy").mkdir(parents=True)
+    Path("mine/strategy/copy.yaml").write_text((ROOT / "conf/strategy/ewc.yaml").read_text())
+    assert "Make that strategy.copy" in cli("--config-dir", "mine", "strategy=copy")[2]
+
+
+def test_the_version_is_cl_benchs(cli):
+    assert cli("--version")[1] == f"cl_bench {metadata.version('cl-bench')}\n"

@@ -182,3 +182,11 @@ def test_a_file_in_the_way_of_an_export_is_named(cli, real_runs):
     Path("taken").touch()
     status, _, error = cli("compare", real_runs[0], "--csv", "taken/table.csv")
     assert (status, "Cannot write taken/table.csv" in error) == (1, True)
+
+
+def test_repeats_that_disagree_are_pointed_out_and_the_latest_can_be_chosen(cli, store):
+    store("before", started="2020-01-01", metrics={"average_accuracy": 0.8})
+    store("after", started="2020-01-02", metrics={"average_accuracy": 0.6})
+    for flags, expected in [([], 0.8), (["--latest"], 0.6)]:
+        [row], error = rows_of(cli, "runs", *flags)
+        assert (row["metrics"]["average_accuracy"]["mean"], "WITH OTHER RESULTS" in error) == (expected, True)

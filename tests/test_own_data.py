@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 from cl_bench import load_run
 from cl_bench.data import from_arrays, from_torch, image_cache, image_folder
-from cl_bench.errors import DataError
+from cl_bench.errors import ConfigError, DataError
 from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import Naive
 
@@ -50,7 +50,7 @@ def test_images_come_back_exactly_with_numbered_classes_in_order(folder, digits)
 def test_the_cache_is_used_and_notices_changed_files(folder, monkeypatch):
     first = load()
     with monkeypatch.context() as patch:
-        patch.setattr(image_cache, "_decode", None)
+        patch.setattr(image_cache, "decode", None)
         assert load().fingerprint == first.fingerprint
     changed = Path("images/Train/5/0000.PNG")
     before = changed.stat()
@@ -151,3 +151,24 @@ def test_predict_reads_an_array_as_training_did(digits, dtype):
     result = quick_run(ClassSplit(dataset, 1, setting="class", normalize=(0.5, 0.5)), Naive())
     right = load_run(result.folder).predict(test).numpy() == digits.test.y
     assert right.mean() == result.metrics["average_accuracy"]
+
+
+def write_digits(root, digits, folder_of_row):
+    for row in range(0, len(digits.test), 10):
+        (folder := root / folder_of_row(row)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(digits.test.x[row, 0].numpy()).save(folder / f"{row}.png")
+
+
+def test_split_folders_under_other_names_are_not_taken_for_classes(digits, tmp_path):
+    write_digits(tmp_path / "set", digits, lambda row: f"seg_{'train' if row % 20 else 'test'}/{digits.test.y[row]}")
+    with pytest.raises(DataError, match="seg_test and seg_train both hold the folders 0 and 1"):
+        image_folder(tmp_path / "set", data_dir=tmp_path)
+
+
+def test_predict_takes_image_files(digits, tmp_path):
+    write_digits(tmp_path / "set", digits, lambda row: str(digits.test.y[row]))
+    result = quick_run(ClassSplit(image_folder(tmp_path / "set", data_dir=tmp_path), 1), Naive(), train={"epochs": 20})
+    loaded, files = load_run(result.folder / "results.json"), list(tmp_path.glob("set/*/*.png"))
+    assert torch.equal(loaded.predict(files, 0), result.predict(digits.test.x[[int(file.stem) for file in files]], 0))
+    with pytest.raises(ConfigError, match="a list of image files"):
+        loaded.predict([object()], 0)

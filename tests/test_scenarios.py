@@ -158,3 +158,22 @@ def test_a_small_task_of_unsplit_arrays_gets_its_share_of_test_rows():
     task = np.repeat(np.arange(21), [800] + [10] * 20)
     dataset = from_arrays({"x": np.zeros((1000, 2)), "y": np.arange(1000) % 2, "task": task})
     assert np.bincount(dataset.test.task).tolist() == [160] + [2] * 20
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["week 1", "week 2", "week 10"],
+        ["Jan", "February", "Apr", "Sept"],
+        ["Q4 2023", "Q1 2024", "Q2 2024"],
+        ["2023-12-31", "2024-01-02", "2024-01-10"],
+        ["-1.5", "0.25", "0.5", "10"],
+        ["after", "before", "may be"],
+    ],
+)
+def test_named_tasks_come_in_the_order_that_a_reader_expects(names):
+    task = np.repeat(names, 20)
+    x = np.repeat(np.arange(len(names), dtype=float), 20)
+    sequence = Given(from_arrays({"x": x, "y": np.arange(len(x)) % 2, "task": task})).build()
+    assert sequence.task_names == names
+    assert [part.load().x.unique().item() for part in sequence.train] == list(range(len(names)))

@@ -266,3 +266,26 @@ def test_the_loss_scale_carries_on_from_task_to_task(digits):
     trainer = {"accelerator": "cpu", "plugins": [scaled]}
     result = quick_run(ClassSplit(digits), Naive(), trainer=trainer, train={"steps": 3})
     assert torch.load(result.folder / "checkpoint.pt")["scaler"]["scale"] == 4.0 * 2**3
+
+
+@pytest.mark.parametrize("name", ["end_tasks", "on_task_end", "before_backward", "prepare_batches"])
+def test_a_misnamed_hook_is_refused(digits, name):
+    with pytest.raises(ConfigError, match=f"Nothing would call Idle.{name}"):
+        quick_run(ClassSplit(digits), type("Idle", (Strategy,), {name: lambda *_: None})())
+
+
+def test_a_helper_may_have_a_name_like_a_hooks(digits):
+    class Helped(Strategy):
+        def on_each(self, term):
+            return term.mean()
+
+        def loss(self, model, step):
+            return {name: self.on_each(step.features) for name in ["size"]}
+
+    assert "size" in quick_run(ClassSplit(digits, [2]), Helped()).record["curves"]["train"][0]
+
+
+@pytest.mark.parametrize("returned", [torch.zeros(()), {"term": 0.5}, None])
+def test_a_loss_must_be_a_dict_of_tensors(digits, returned):
+    with pytest.raises(ConfigError, match="must return a dict of tensors"):
+        quick_run(ClassSplit(digits), type("Loose", (Strategy,), {"loss": lambda *_: returned})())

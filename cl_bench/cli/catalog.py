@@ -1,6 +1,7 @@
 """The choices that the built-in and plugin config folders offer, read without Hydra."""
 
 import importlib.util
+import re
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -68,4 +69,13 @@ def read_catalog(plugin_folders: dict[str, Path]) -> Catalog:
                     raise ConfigError(
                         f"{group}={path.stem} is defined twice: in {first.path} and in {path}. Rename one."
                     )
+                if provider != "cl_bench":
+                    _require_own_package(path, group)
     return catalog
+
+
+def _require_own_package(path: Path, group: str) -> None:
+    """A copied file that kept its first line would run under the other file's name."""
+    package = re.match(rf"# *@package +{group}\.(\S+)", path.read_text("utf-8-sig"))
+    if package and package[1] != path.stem:
+        raise ConfigError(f"{path} names {group}.{package[1]} in its first line. Make that {group}.{path.stem}.")

@@ -15,8 +15,8 @@ def print_comparison(folders: list[Path]) -> None:
     print(f"\n{exports.as_terminal(analyse(_gather_aloud(folders)[0]))}")
 
 
-def _gather_aloud(folders: list[Path]) -> tuple[list[Configuration], list[str]]:
-    configurations, notes = gather(folders)
+def _gather_aloud(folders: list[Path], latest: bool = False) -> tuple[list[Configuration], list[str]]:
+    configurations, notes = gather(folders, latest)
     for note in notes:
         print(note, file=sys.stderr)
     return configurations, notes
@@ -27,6 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     parser.add_argument("--baseline", help="the method, or a row's whole label, to test against (default: naive)")
     parser.add_argument("--metric", help="the metric to rank and test by (default: average_accuracy)")
+    parser.add_argument(
+        "--latest", action="store_true", help="of repeats of a seed, count the latest (default: earliest)"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
     for kind, what in [("csv", "every number"), ("latex", "booktabs tables"), ("html", "a self-contained page")]:
         parser.add_argument(f"--{kind}", type=Path, metavar="FILE", help=f"write {what}")
@@ -36,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def compare_command(arguments: list[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
-    configurations, notes = _gather_aloud(options.folders)
+    configurations, notes = _gather_aloud(options.folders, options.latest)
     if not configurations:
         raise DataError(f"There are no finished runs under {', '.join(map(str, options.folders))}.")
     tables = analyse(configurations, options.baseline, options.metric)

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from cl_bench.cli.catalog import CONFIG_FOLDER, Catalog
+from cl_bench.cli.keys import advise, keys_on_offer
 from cl_bench.cli.resolvers import register_resolvers
 from cl_bench.cli.sweep import carry_out, hydra_task, plan
 from cl_bench.errors import ConfigError, DataError
@@ -65,7 +66,7 @@ def launch(
     except MissingConfigException as error:
         raise _unknown_name(error, catalog) from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise _bad_override(error) from None
+        raise _bad_override(error, catalog, online=config_name == "online") from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise DataError(f"Cannot use {error.filename}: {error.strerror}.") from error
     carry_out()
@@ -82,14 +83,16 @@ def _unknown_name(error: MissingConfigException, catalog: Catalog) -> ConfigErro
     return ConfigError(f"There is no {group} named '{name}'.{hint} Choose from: {', '.join(options)}.")
 
 
-def _bad_override(error: Exception) -> ConfigError:
+def _bad_override(error: Exception, catalog: Catalog, online: bool) -> ConfigError:
     message = str(error)
     if unknown := re.match(r"Could not override '([^']+)'", message):
         key = unknown[1]
         if key in ONLINE_PARTS:
             return ConfigError(f"{key} belongs to the online track: python -m cl_bench online {key}=...")
-        chosen = f" Is strategy={key.split('.')[1]} chosen?" if re.match(r"strategy\.\w+\.", key) else ""
-        return ConfigError(f"There is no key {key}.{chosen} `--cfg job` lists the keys, and +{key}=... adds a new one.")
+        adding = f" +{key}=... passes on an option that the YAML does not list." if "." in key else ""
+        return ConfigError(f"There is no key {key}. {advise(key, keys_on_offer(catalog, online))}{adding}")
+    if unclosed := re.match(r"no viable alternative at input '(\[[^\]]*)'", message):
+        return ConfigError(f"The list {unclosed[1]} is not closed. Write it without spaces, or in quotes.")
     if error.__cause__ is not None and message.startswith("Error merging"):
         message = f"{message}: {error.__cause__}"
     return ConfigError(

@@ -1,6 +1,7 @@
 """One job: a composed config as plain data, checked as far as it can be without importing torch."""
 
 import os
+import re
 import shlex
 import sys
 from dataclasses import dataclass
@@ -10,12 +11,17 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
 from pydantic import PositiveInt
 
+from cl_bench.cli.keys import advise, dotted_keys
 from cl_bench.cli.resolvers import register_resolvers
 from cl_bench.errors import ConfigError
 from cl_bench.options import Section, Setting
 from cl_bench.results.record import ONLINE_PARTS
 from cl_bench.results.settings import RunSettings, WandbSettings
 from cl_bench.training.settings import TrainSettings
+
+_GROUPS = ("scenario", "dataset", "model", "optimizer", "train", "trainer", "strategy", "metrics")
+_TASK_KEYS = (*_GROUPS, "budget", "data_dir", "download")
+_ONLINE_KEYS = (*ONLINE_PARTS, "rounds", "repeats", "delay")
 
 
 class _Workers(Section):
@@ -70,6 +76,7 @@ def compose_job(cfg: DictConfig) -> Job:
         config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise ConfigError(f"This choice needs {error.full_key}=...") from None
+    _refuse_unread_keys(config, repr(OmegaConf.to_container(cfg)))
     names = (_settle_online if "stream" in config else _settle_tasks)(config, choices, overrides) | {
         "seed": config["seed"]
     }
@@ -81,6 +88,16 @@ def compose_job(cfg: DictConfig) -> Job:
     return job
 
 
+def _refuse_unread_keys(config: dict[str, Any], unresolved: str) -> None:
+    """Hydra would take `+lr=0.1`, and the run would go ahead at the default rate."""
+    online = "stream" in config and "rounds" in config
+    read = {*RunSettings.model_fields, "workers", "wandb", "objective", *(_ONLINE_KEYS if online else _TASK_KEYS)}
+    for key in config:
+        if key not in read and not re.search(rf"\${{{re.escape(key)}\b", unresolved):
+            known = list(dotted_keys({name: node for name, node in config.items() if name in read}))
+            raise ConfigError(f"{key} would have no effect, as nothing in this track reads it. {advise(key, known)}")
+
+
 def _settle_online(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:
     from cl_bench.online.experiment import OnlineSettings
 
@@ -90,7 +107,7 @@ def _settle_online(config: dict[str, Any], choices: Any, overrides: list[str]) -
 
 def _settle_tasks(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:
     """Fill in what depends on the choices, and return the record's names."""
-    for group in ("scenario", "dataset", "model", "optimizer", "train", "trainer", "strategy", "metrics"):
+    for group in _GROUPS:
         if not isinstance(config.setdefault(group, {}), dict):
             raise ConfigError(f"{group}={config[group]} is not a choice. `--help` lists them.")
     for group in ("strategy", "metrics"):
@@ -119,5 +136,8 @@ def _chosen(group: str, nodes: dict[str, Any], overrides: list[str]) -> dict[str
     for name in nodes.keys() - chosen.keys():
         for override in overrides:
             if override.lstrip("+").startswith((f"{group}.{name}.", f"{group}.{name}=")):
+                if not isinstance(nodes[name], dict):
+                    advice = advise(f"{group}.{name}", list(dotted_keys(chosen, f"{group}.")))
+                    raise ConfigError(f"{override} would have no effect. {advice}")
                 raise ConfigError(f"{override} would have no effect, as {group}={name} is not chosen.")
     return chosen

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import textwrap
+from importlib import metadata
 from pathlib import Path
 
 from cl_bench.cli.catalog import installed_folders, read_catalog
@@ -44,11 +45,14 @@ def dispatch(arguments: list[str]) -> None:
     parser.add_argument("--config-dir", "-cd", type=Path)
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--version", action="store_true")
     flags, rest = parser.parse_known_args(arguments)
     installed = installed_folders()
     given = [flags.config_dir.expanduser().resolve()] if flags.config_dir else []
     catalog = read_catalog({**installed, **{str(folder): folder for folder in given}})
-    if flags.help:
+    if flags.version:
+        print(f"cl_bench {metadata.version('cl-bench')}")
+    elif flags.help:
         lines = (f"  {group + '=':<12}{', '.join(sorted(choices))}" for group, choices in catalog.items())
         print(
             HELP.format(choices="\n".join(textwrap.fill(line, 105, subsequent_indent=" " * 14) for line in lines)),

@@ -54,7 +54,7 @@ def _describe(file: str) -> tuple[tuple[int, int], bool]:
         raise _bad_image(file, error) from error
 
 
-def _decode(file: str, size: tuple[int, int], grey: bool) -> np.ndarray:
+def decode(file: str, size: tuple[int, int], grey: bool) -> np.ndarray:
     try:
         with Image.open(file) as opened:
             # A JPEG can be decoded at a fraction of its size, for a fraction of the work.
@@ -94,7 +94,7 @@ def _decode_all(files: list[str], size: tuple[int, int] | None, path: Path) -> s
         )
 
     def decode_chunk(start: int) -> bytes:
-        return b"".join(_decode(file, size, grey).tobytes() for file in files[start : start + rows])
+        return b"".join(decode(file, size, grey).tobytes() for file in files[start : start + rows])
 
     rows, workers, digest = (
         max(1, _CHUNK_BYTES // row_bytes),

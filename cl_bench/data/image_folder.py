@@ -69,11 +69,25 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
     return sorted(visible, key=lambda entry: entry.name)
 
 
+def _refuse_classes_below(folder: str, class_folders: list[os.DirEntry[str]]) -> None:
+    """Folders that hold the same subfolders are more likely splits or domains than classes."""
+    inner = [{entry.name for entry in _entries(parent.path) if entry.is_dir()} for parent in class_folders]
+    filled = [names for names in inner if names]
+    if len(filled) > 1 and len(shared := sorted(set.intersection(*filled))) > 1:
+        names = [parent.name for parent, names in zip(class_folders, inner, strict=True) if names]
+        raise DataError(
+            f"In {folder}, {names[0]} and {names[1]} both hold the folders {shared[0]} and {shared[1]}, so it is not "
+            "clear which are the classes. Lay the images out as CLASS/, or as train/CLASS/ and test/CLASS/."
+        )
+
+
 def _list_classes(folder: str) -> dict[str, list[str]]:
     classes: dict[str, list[str]] = {}
     others: list[str] = []
     total = 0
-    for class_folder in (entry for entry in _entries(folder) if entry.is_dir()):
+    class_folders = [entry for entry in _entries(folder) if entry.is_dir()]
+    _refuse_classes_below(folder, class_folders)
+    for class_folder in class_folders:
         images, pending = classes.setdefault(class_folder.name, []), [class_folder.path]
         while pending:
             for entry in _entries(pending.pop()):

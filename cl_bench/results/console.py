@@ -13,6 +13,7 @@ from cl_bench.results.wording import SETTINGS, percent, quantity
 
 _MOST_COLUMNS = 12
 _MOST_GROUPS = 20
+_FEW_STEPS = 20
 _RATES = {
     "accuracy": "accuracy",
     "true_positive_rate": "TPR",
@@ -83,6 +84,13 @@ def summary(record: Record) -> str:
         parts.append(_group_table(groups))
     if record["metrics"]:
         parts.append(table([[name, quantity(name, value)] for name, value in record["metrics"].items()]))
+    if not is_online(record) and record["config"]["train"]["steps"] is None:
+        steps = [task["steps"] for task in record["tasks"] if task["steps"]]
+        if steps and max(steps) < _FEW_STEPS:
+            parts.append(
+                f"Each task had at most {max(steps)} training steps, which may be too few to learn it. "
+                "Raise train.epochs, or lower train.batch_size."
+            )
     return "\n\n".join(parts)
 
 

@@ -110,7 +110,13 @@ def draw_stability_gap(axes: Axes, record: Record) -> None:
     for task, label in enumerate(labels):
         points = [point for point in record["evaluations"] if len(point["accuracies"]) > task]
         accuracies = _percentages([point["accuracies"][task] for point in points])
-        axes.plot([point["step"] for point in points], accuracies, label=label if task < 10 else None)
+        axes.plot(
+            [point["step"] for point in points],
+            accuracies,
+            marker=".",
+            markevery=[-1],
+            label=label if task < 10 else None,
+        )
     for boundary in np.cumsum([task["steps"] for task in record["tasks"]])[:-1]:
         axes.axvline(boundary, color="grey", linewidth=0.5)
     axes.set(xlabel="step", ylabel="accuracy (%)")

@@ -102,6 +102,7 @@ def _find(record: Record, output_dir: Path) -> Path | None:
 def _require_same_run(record: Record, earlier: Record, folder: Path) -> None:
     advice = "Nothing was changed. Restore it, or start afresh without resume."
     if changes := _changes(record, earlier):
-        raise ConfigError(f"Cannot resume {folder}: the config has changed ({changes}). {advice}")
+        began = f"It began as: {earlier['environment']['command']}"
+        raise ConfigError(f"Cannot resume {folder}: the config has changed ({changes}). {advice}\n{began}")
     if data_fingerprint(record) != data_fingerprint(earlier):
         raise DataError(f"Cannot resume {folder}: the data set has changed since that run began. {advice}")

@@ -67,7 +67,7 @@ class RunLog:
             if error is None:
                 self._write(status="finished")
             else:
-                self._write(status="failed", error=str(error) if isinstance(error, UserError) else repr(error))
+                self._write(status="failed", error=_reason(error))
                 error.run_folder = self.folder  # type: ignore[attr-defined]
         except UserError:
             # On a full disk, the first error is the one to report.
@@ -97,3 +97,9 @@ class RunLog:
                 self.views.remove(view)
                 self.dropped.append(view)
                 print(f"warning: {view.title} failed ({error}). results.json is not affected.", file=sys.stderr)
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt | TerminatedError):
+        return f"{str(error) or 'Interrupted.'} The same command with resume=true continues."
+    return str(error) if isinstance(error, UserError) else repr(error)

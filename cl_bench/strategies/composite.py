@@ -1,7 +1,10 @@
 """Several strategies acting as one, and the checks that they fit the scenario and each other."""
 
+import difflib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from itertools import permutations
+from types import CodeType
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +17,7 @@ from cl_bench.strategies.base import Step, Strategy, Task
 
 Strategies = Strategy | Sequence[Strategy] | Mapping[str, Strategy]
 
+_HOOKS = [name for name, value in vars(Strategy).items() if inspect.isfunction(value) and not name.startswith("_")]
 _CLASHES = {
     ("predicts", "predicts"): "both decide the predictions",
     ("replaces_loss", "replaces_loss"): "both replace the task loss",
@@ -37,7 +41,7 @@ class Composite(Strategy):
         self.needs = frozenset(need for member in self.members.values() for need in member.needs)
         self.resets_optimizer = any(member.resets_optimizer for member in self.members.values())
         # Steps can take a quarter of a millisecond, so they call only the hooks that do something.
-        self._active = {hook: self._overrides(hook) for hook in vars(Strategy) if callable(getattr(Strategy, hook))}
+        self._active = {hook: self._overrides(hook) for hook in _HOOKS}
         roles: dict[str, set[str]] = {name: {*member.roles} for name, member in self.members.items()}
         for name, member in self.members.items():
             if type(member).predict is not Strategy.predict:
@@ -99,7 +103,12 @@ class Composite(Strategy):
     def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
         terms: dict[str, Tensor] = {}
         for loss in self._active["loss"]:
-            for name, term in loss(model, step).items():
+            added = loss(model, step)
+            if not isinstance(added, dict) or not all(isinstance(term, Tensor) for term in added.values()):
+                raise ConfigError(
+                    f"{loss.__qualname__} must return a dict of tensors, as in {{'penalty': term}}, not {added!r}."
+                )
+            for name, term in added.items():
                 if name == "task" and name in terms:
                     raise ConfigError(f"Two strategies of {self.name} replace the task loss.")
                 terms[name] = terms[name] + term if name in terms else term
@@ -142,7 +151,24 @@ def _by_name(strategies: Strategies) -> dict[str, Strategy]:
     for member in members:
         if not isinstance(member, Strategy):
             raise ConfigError(f"A strategy must be an instance of cl_bench.Strategy, not {member!r}.")
+        _refuse_misnamed_hooks(type(member))
     names = list(strategies) if isinstance(strategies, Mapping) else [member.name for member in members]
     if len(set(names)) < len(names):
         raise ConfigError(f"A strategy is given twice in {names}. Pass a dict to name each one.")
     return dict(zip(names, members, strict=True))
+
+
+def _refuse_misnamed_hooks(kind: type) -> None:
+    """A method that is named like a hook, but that nothing calls, would leave the strategy silently idle."""
+    methods = [value for parent in kind.__mro__ for value in vars(parent).values() if inspect.isfunction(value)]
+    called = {name for method in methods for name in _names_in(inspect.unwrap(method).__code__)}
+    for name, _ in inspect.getmembers(kind, inspect.isfunction):
+        like_a_hook = name.startswith(("on_", "before_", "after_")) or difflib.get_close_matches(
+            name, _HOOKS, cutoff=0.85
+        )
+        if like_a_hook and name not in {*_HOOKS, *called} and not name.startswith("_"):
+            raise ConfigError(f"Nothing would call {kind.__name__}.{name}. The hooks are {', '.join(_HOOKS)}.")
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return {*code.co_names}.union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

@@ -19,6 +19,7 @@ MAX_BYTES = 4 * 10**9
 Names = str | Sequence[str] | None
 _MOST_DISTINCT = 1000
 _TITLE_ROWS = 50
+_PACKED = (".gz", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".ods")
 _DELIMITERS = ",;\t|"
 _MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
 _NUMBER_LIKE = r"[-+−(]?[$€£]? ?[\d.,' \u00a0\u202f]*\d[\d.,' \u00a0\u202f]* ?[%$€£)]?"  # noqa: RUF001
@@ -47,7 +48,7 @@ def input_columns(frame: pd.DataFrame, label: str, *others: Names) -> pd.DataFra
         if (distinct := len(column.cat.categories)) > min(_MOST_DISTINCT, max(20, len(column) // 2)):
             raise DataError(
                 f"the column '{name}' has {distinct:,} distinct texts, such as '{column.cat.categories[0]}', "
-                "so it looks like names, dates or free text. List it in ignore."
+                "so it looks like names, dates or free text. List it in dataset.ignore (online: stream.ignore)."
             )
     return inputs
 
@@ -64,6 +65,8 @@ def read_table(
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise DataError(f"it has {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB.")
+        if path.suffix.lower() in _PACKED:
+            raise DataError(f"a {path.suffix} file is not read. Unpack it, or save it as CSV UTF-8 or as Parquet.")
         frame = (
             _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_csv(path, label, **csv_options)
         )
@@ -73,7 +76,7 @@ def read_table(
     except UnicodeError as error:
         raise DataError(
             f"{path} is not {csv_options.get('encoding') or 'UTF-8'} text. Save it as CSV UTF-8 or as Parquet, "
-            "or set its encoding, such as encoding=cp1252 or encoding=utf-16."
+            "or set its encoding, such as dataset.encoding=cp1252 or utf-16 (online: stream.encoding)."
         ) from error
     except (DataError, ValueError, LookupError, pd.errors.ParserWarning) as error:
         raise DataError(f"{path}: {str(error).strip()}") from None
@@ -188,9 +191,12 @@ def _is_numeric(column: pd.Series, codes: np.ndarray, texts: pd.Series, parsed: 
     if rows[number_like].sum() <= 0.8 * rows[~absent].sum():
         return False
     first = int(stray.to_numpy().argmax())
-    advice = "Mend the cell, or list the column in ignore."
+    advice = "Mend the cell, or list the column in dataset.ignore (online: stream.ignore)."
     if number_like.iloc[first]:
-        advice = "Save plain numbers, without units or thousands separators; for decimal commas, set decimal=comma."
+        advice = (
+            "Save plain numbers, without units or thousands separators; "
+            "for decimal commas, set dataset.decimal=comma (online: stream.decimal)."
+        )
     raise DataError(
         f"row {column.index[(codes == first).argmax()]} has '{texts.iloc[first]}' in the column '{column.name}', "
         f"which otherwise looks numeric. {advice}"

@@ -91,10 +91,13 @@ def pareto_front(points: Sequence[Point], lower_x_is_better: bool) -> list[Point
 
 def front_chart(rows: list[Row], title: str, x: str, y: str) -> Chart | None:
     by_memory = x == "memory_bytes"
+    unit, per_unit = ("MB", 1e6) if any((row.mean(x) or 0) >= 1e5 for row in rows) else ("bytes", 1)
     series = []
     for rank, row in enumerate(rows):
         if (across := row.mean(x)) is not None and (up := row.mean(y)) is not None:
-            series.append(Series(row.configuration.label, rank, [(across * (1e-6 if by_memory else 100), 100 * up)]))
+            series.append(
+                Series(row.configuration.label, rank, [(across / per_unit if by_memory else 100 * across, 100 * up)])
+            )
     front = pareto_front([one.points[0] for one in series], lower_x_is_better=by_memory)
-    across_title = "memory (MB)" if by_memory else f"{x} (%)"
+    across_title = f"memory ({unit})" if by_memory else f"{x} (%)"
     return Chart(title, across_title, f"{y.replace('_', ' ')} (%)", series, front) if series else None

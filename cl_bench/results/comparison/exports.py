@@ -9,7 +9,8 @@ from cl_bench.results.comparison.analysis import Table
 from cl_bench.results.comparison.columns import columns
 from cl_bench.results.console import table as text_table
 
-LEGEND = "Mean ± standard deviation over seeds. p: seed-paired t-test, with Holm's correction within each table."
+_SPREAD = "Mean ± standard deviation over seeds."
+LEGEND = f"{_SPREAD} p: seed-paired t-test, with Holm's correction within each table."
 
 _LATEX = str.maketrans(
     {
@@ -31,12 +32,16 @@ def _rows(table: Table) -> tuple[list[str], list[list[str]]]:
     return list(cells), [[cell.text for cell in row] for row in zip(*cells.values(), strict=True)]
 
 
+def _legend(tables: list[Table]) -> str:
+    return LEGEND if any(row.versus for table in tables for row in table.rows) else _SPREAD
+
+
 def as_terminal(tables: list[Table]) -> str:
     parts = []
     for table in tables:
         headings, rows = _rows(table)
         parts.append(f"{table.problem}\n{text_table(rows, headings)}")
-    return "\n\n".join([*parts, LEGEND])
+    return "\n\n".join([*parts, _legend(tables)])
 
 
 def as_json(tables: list[Table]) -> str:
@@ -49,7 +54,7 @@ def as_latex(tables: list[Table]) -> str:
         headings, rows = _rows(table)
         # The braces keep a row that starts with [ or * from being read as an argument of the line break.
         head, *body = ("{}" + " & ".join(text.translate(_LATEX) for text in row) + r" \\" for row in [headings, *rows])
-        caption = f"{table.problem}. {LEGEND}".translate(_LATEX)
+        caption = f"{table.problem}. {_legend([table])}".translate(_LATEX)
         lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
         lines += [rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}", r"\toprule", head, r"\midrule", *body]
         lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]

@@ -58,7 +58,7 @@ def _run_folders(paths: Iterable[Path]) -> Iterator[Path]:
                 yield Path(folder)
 
 
-def gather(paths: Iterable[Path]) -> tuple[list[Configuration], list[str]]:
+def gather(paths: Iterable[Path], latest: bool = False) -> tuple[list[Configuration], list[str]]:
     """The configurations under `paths`, and a note on each run that was left out."""
     groups: dict[str, Configuration] = {}
     first_paths: dict[str, str] = {}
@@ -85,15 +85,23 @@ def gather(paths: Iterable[Path]) -> tuple[list[Configuration], list[str]]:
             continue
         runs = groups.setdefault(identity, Configuration(keys)).runs
         if (twin := runs.get(record["seed"])) is not None:
-            notes.append(
-                f"counted once: {folder} repeats seed {record['seed']} of its config; the earliest run is used"
+            outcome = "" if _results(twin) == _results(record) else ", WITH OTHER RESULTS"
+            used = (
+                "the latest run is used"
+                if latest
+                else "the earliest run is used" + ", or with --latest the latest" * bool(outcome)
             )
-        # The earliest, so that running a seed again cannot be a way to improve on it.
-        if twin is None or record.get("started", "") < twin.get("started", ""):
+            notes.append(f"counted once: {folder} repeats seed {record['seed']} of its config{outcome}; {used}")
+        # By default the earliest, so that running a seed again is no way to improve on it.
+        if twin is None or (record.get("started", "") < twin.get("started", "")) != latest:
             runs[record["seed"]] = record
     configurations = list(groups.values())
     _mark_differences(configurations)
     return configurations, notes
+
+
+def _results(record: Record) -> dict[str, Any]:
+    return {name: value for name, value in record["metrics"].items() if "seconds" not in name}
 
 
 def _check_numbers(record: Record) -> None:
