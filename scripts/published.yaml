@@ -33,7 +33,11 @@ vandeven2022_split_mnist:
     transcription; SI is from van de Ven and Tolias 2019. The spread is a standard error over 20 seeds.
   spread_is_of_runs: null
   seeds: 3
+  more_seeds: { task: { naive: 20 } }
   notes:
+    - >-
+      `naive` in the task setting has the paper's 20 seeds. Rounding alone moves one of its runs by five points, and its
+      first three seeds, at 91.31 ± 1.31, are a miss.
     - >-
       iCaRL's cell rests on a detail of the authors' code: it divides the teacher's logits by 2 before the
       sigmoid, which the original iCaRL does not. The protocol sets `strategy.icarl.temperature=2`; at 1, the

@@ -107,6 +107,8 @@ def main() -> None:
     for experiment in PUBLISHED if arguments.only is None else arguments.only:
         for setting, cells in PUBLISHED[experiment]["cells"].items():
             run_cells(experiment, setting, list(cells), PUBLISHED[experiment]["seeds"], arguments.output_dir)
+            for strategy, seeds in PUBLISHED[experiment].get("more_seeds", {}).get(setting, {}).items():
+                run_cells(experiment, setting, [strategy], seeds, arguments.output_dir)
     text = page(arguments.output_dir)
     folder = arguments.output_dir if NOT_RUN in text else HERE.parent / "docs"
     target = arguments.page or folder / "reproduction.md"

@@ -14,7 +14,7 @@ _BESIDE = {
     "min_accuracy": "min-ACC",
     "intransigence": "intransigence",
     "accuracy": "accuracy",
-    "total_cost": "loss + cost",
+    "retrainings": "retrainings",
     "static_regret": "static regret",
     "dynamic_regret": "dynamic regret",
     "detection_delay": "delay",
@@ -38,7 +38,7 @@ def _number(metric: str, value: float | None) -> str:
 
 
 def _title(metric: str) -> str:
-    return _BESIDE.get(metric, metric) + (" %" if is_rate(metric) else "")
+    return {**_BESIDE, "total_cost": "loss + cost"}.get(metric, metric) + (" %" if is_rate(metric) else "")
 
 
 def _mean(row: Row, metric: str, spread: bool = True) -> Cell:
