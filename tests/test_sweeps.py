@@ -83,7 +83,9 @@ def test_sigterm_stops_the_workers_and_leaves_their_runs_resumable():
         sweep.send_signal(signal.SIGTERM)
         assert "Traceback" not in sweep.communicate(timeout=60)[1]
     assert sweep.returncode == 143
-    assert [record["error"] for record in records()] == ["Stopped by SIGTERM."] * 2
+    assert [record["error"] for record in records()] == [
+        "Stopped by SIGTERM. The same command with resume=true continues."
+    ] * 2
 
 
 def test_submitit(cli):
