@@ -15,6 +15,8 @@ JOBS = {
     "100 tasks s": "scenario=permuted_mnist scenario.tasks=100 scenario.setting=task scenario.samples_per_task=640 "
     "dataset=mnist_5k scenario.validation=0.03 model.hidden=[100,100]",
 }
+# By their nature, these do work at each task for all the tasks before it, or for many passes, and take minutes.
+TOO_LONG_AT_100_TASKS = ("cumulative", "gdumb", "progressive")
 
 
 def main() -> None:
@@ -23,11 +25,12 @@ def main() -> None:
     rows: dict[str, dict[str, Any]] = defaultdict(dict)
     for column, job in JOBS.items():
         with tempfile.TemporaryDirectory() as folder:
-            sweep = ["-m", f"strategy={','.join(names)}", *job.split(), "threads=1", f"output_dir={folder}"]
+            chosen = [name for name in names if column == "CNN s" or name not in TOO_LONG_AT_100_TASKS]
+            sweep = ["-m", f"strategy={','.join(chosen)}", *job.split(), "threads=1", f"output_dir={folder}"]
             python("-m", "cl_bench", *sweep, *NO_VIEWS)
             for record in (read_record(path.parent) for path in Path(folder).glob("*/results.json")):
                 rows[record["strategy"]] |= {"strategy": record["strategy"], column: record["seconds"]["total"]}
-    print(json.dumps(sorted(rows.values(), key=lambda row: -max(row[column] for column in JOBS))))
+    print(json.dumps(sorted(rows.values(), key=lambda row: -max(row.get(column, 0) for column in JOBS))))
 
 
 if __name__ == "__main__":
