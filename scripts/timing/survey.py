@@ -15,7 +15,7 @@ JOBS = {
     "100 tasks s": "scenario=permuted_mnist scenario.tasks=100 scenario.setting=task scenario.samples_per_task=640 "
     "dataset=mnist_5k scenario.validation=0.03 model.hidden=[100,100]",
 }
-# By their nature, these do work at each task for all the tasks before it, or for many passes, and take minutes.
+# By their nature, these do work at each task for all the tasks before it, or make many passes.
 TOO_LONG_AT_100_TASKS = ("cumulative", "gdumb", "progressive")
 
 
