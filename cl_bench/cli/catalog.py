@@ -74,8 +74,14 @@ def read_catalog(plugin_folders: dict[str, Path]) -> Catalog:
     return catalog
 
 
+def declared_package(text: str) -> str | None:
+    """Where a YAML file's first line tells Hydra to put its keys."""
+    header = re.match(r"# *@package +(\S+)", text)
+    return header[1] if header else None
+
+
 def _require_own_package(path: Path, group: str) -> None:
     """A copied file that kept its first line would run under the other file's name."""
-    package = re.match(rf"# *@package +{group}\.(\S+)", path.read_text("utf-8-sig"))
-    if package and package[1] != path.stem:
-        raise ConfigError(f"{path} names {group}.{package[1]} in its first line. Make that {group}.{path.stem}.")
+    package = declared_package(path.read_text("utf-8-sig")) or ""
+    if package.startswith(f"{group}.") and package != f"{group}.{path.stem}":
+        raise ConfigError(f"{path} names {package} in its first line. Make that {group}.{path.stem}.")

@@ -1,14 +1,13 @@
 """Advice for a key that does not exist, from the keys that the YAML files have."""
 
 import difflib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from cl_bench.cli.catalog import CONFIG_FOLDER, Catalog
+from cl_bench.cli.catalog import CONFIG_FOLDER, Catalog, declared_package
 from cl_bench.results.record import ONLINE_PARTS
 
 _MOST_GUESSES = 4
@@ -31,8 +30,8 @@ def keys_on_offer(catalog: Catalog, online: bool) -> list[str]:
 
 def _keys_of_file(path: Path, prefix: str) -> Iterator[str]:
     text = path.read_text("utf-8-sig")
-    if package := re.match(r"# *@package +(\S+)", text):
-        prefix = "" if package[1] == "_global_" else f"{package[1]}."
+    if package := declared_package(text):
+        prefix = "" if package == "_global_" else f"{package}."
     return dotted_keys(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), prefix)
 
 

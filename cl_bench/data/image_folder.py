@@ -69,12 +69,10 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
     return sorted(visible, key=lambda entry: entry.name)
 
 
-def _refuse_classes_below(folder: str, class_folders: list[os.DirEntry[str]]) -> None:
+def _refuse_classes_below(folder: str, subfolders: dict[str, set[str]]) -> None:
     """Folders that hold the same subfolders are more likely splits or domains than classes."""
-    inner = [{entry.name for entry in _entries(parent.path) if entry.is_dir()} for parent in class_folders]
-    filled = [names for names in inner if names]
-    if len(filled) > 1 and len(shared := sorted(set.intersection(*filled))) > 1:
-        names = [parent.name for parent, names in zip(class_folders, inner, strict=True) if names]
+    names = [name for name, inner in subfolders.items() if inner]
+    if len(names) > 1 and len(shared := sorted(set.intersection(*(subfolders[name] for name in names)))) > 1:
         raise DataError(
             f"In {folder}, {names[0]} and {names[1]} both hold the folders {shared[0]} and {shared[1]}, so it is not "
             "clear which are the classes. Lay the images out as CLASS/, or as train/CLASS/ and test/CLASS/."
@@ -85,20 +83,23 @@ def _list_classes(folder: str) -> dict[str, list[str]]:
     classes: dict[str, list[str]] = {}
     others: list[str] = []
     total = 0
-    class_folders = [entry for entry in _entries(folder) if entry.is_dir()]
-    _refuse_classes_below(folder, class_folders)
-    for class_folder in class_folders:
+    subfolders: dict[str, set[str]] = {}
+    for class_folder in (entry for entry in _entries(folder) if entry.is_dir()):
         images, pending = classes.setdefault(class_folder.name, []), [class_folder.path]
         while pending:
             for entry in _entries(pending.pop()):
                 (pending if entry.is_dir() else images if entry.name.lower().endswith(_EXTENSIONS) else others).append(
                     entry.path
                 )
+            # After the first listing, what is pending is the class folder's own subfolders.
+            if class_folder.name not in subfolders:
+                subfolders[class_folder.name] = {Path(inner).name for inner in pending}
             if total + len(images) > MAX_IMAGES:
                 raise DataError(f"{folder} has more than {MAX_IMAGES:,} images, which is the limit.")
         if not images:
             raise DataError(f"{class_folder.path} has no images ({', '.join(_EXTENSIONS)}). Fill it or remove it.")
         total += len(images)
+    _refuse_classes_below(folder, subfolders)
     if len(classes) < 2:
         raise DataError(
             f"{folder} must hold a folder of images for each class, and at least two; it has {len(classes)}."

@@ -1,6 +1,6 @@
 """Output layers. Both give one logit for every output of the scenario, so methods need not know the setting.
 
-With a head per task, that is many more than a sample needs. Work on `own_logits` does not grow with the tasks.
+With a head per task, that is many more than a sample needs. `own_logits` are those of its task alone.
 """
 
 from itertools import islice

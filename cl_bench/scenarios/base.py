@@ -113,9 +113,8 @@ class Scenario(Configurable, ABC):
         self._require_a_choice(spec, parts)
         transforms = tuple(part.transform for part in parts)
 
-        resident = functools.cache(
-            functools.partial(_resident, device=spec.device)
-        )  # With validation, both splits are one.
+        # With validation, both splits are one tensor, which should reach the device once.
+        resident = functools.cache(functools.partial(_resident, device=spec.device))
 
         def views(split: Split, rows_by_task: list[np.ndarray]) -> list[Samples]:
             source, tasks = resident(split.x), []

@@ -48,7 +48,6 @@ class TaskModule(LightningModule):
         self.augment_rng, self.trainers, self.after_block = augment_rng, trainers, after_block
         self.peak_rates = [group["lr"] for group in optimizer.param_groups] if cosine else []
         self.weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        self.scaler = trainers.scaler
         self.step_optimizer = stepper(optimizer)
         self.random_state = global_state(learner.spec.device)
 
@@ -119,7 +118,7 @@ class TaskModule(LightningModule):
 
     def _update(self, step: Step, loss: Tensor) -> None:
         learner, optimizer, trainers = self.learner, self.optimizer, self.trainers
-        scaler = self.scaler
+        scaler = trainers.scaler
         for weight in self.weights:
             weight.grad = None
         # Lightning's own backward and step exist to call hooks, and cost a third of a small step.
