@@ -1,10 +1,17 @@
-"""Which keys of a config make a run what it is."""
+"""Which experiment a run is: its config, its data, its starting weights and its plugins' code.
 
+Resume, `compare` and W&B's names all use this one definition.
+"""
+
+import hashlib
+import json
 from typing import Any
 
-from cl_bench.results.record import Record
+from cl_bench.results.record import Record, name_fields
 
-# Where things are kept and how they are shown. The data itself is identified by its fingerprint.
+Keys = dict[str, Any]
+
+# Where things are kept and how they are shown. The data and the weights are identified by their fingerprints.
 _INCIDENTAL = {
     "data_dir",
     "dataset.data_dir",
@@ -20,31 +27,58 @@ _INCIDENTAL = {
     "wandb",
     "workers",
 }
-PATH_KEYS = ("dataset.path", "stream.path")
-"""These tell two runs apart only if the data's fingerprints do too."""
+PATH_KEYS = {"dataset.path": "data", "stream.path": "data", "model.checkpoint": "weights"}
+"""Each path, and the fingerprint that stands for it, so that a file can be moved."""
+_OF_THE_PROTOCOL = ("scenario", "dataset", "stream", "data", "rounds", "repeats", "delay")
 
 
-def defining_keys(record: Record) -> dict[str, Any]:
-    """The config as dotted keys, without those that cannot change what a run learns."""
-    keys: dict[str, Any] = {}
-
-    def walk(node: dict[str, Any], prefix: str) -> None:
-        for name, value in node.items():
-            if (key := prefix + name) in _INCIDENTAL:
-                continue
-            if isinstance(value, dict):
-                walk(value, f"{key}.")
-            # An option that a later version adds is null by default, and then changes nothing.
-            elif value is not None:
-                keys[key] = int(value) if isinstance(value, float) and value.is_integer() else value
-
-    walk(record["config"], "")
+def dotted(node: dict[str, Any], prefix: str = "") -> Keys:
+    """Nested settings as dotted keys, without those that cannot change a result."""
+    keys: Keys = {}
+    for name, value in node.items():
+        key = prefix + name
+        # An option that a later version adds is null by default, and then changes nothing.
+        if key in _INCIDENTAL or value is None:
+            continue
+        if isinstance(value, dict):
+            keys |= dotted(value, f"{key}.")
+        else:
+            keys[key] = int(value) if isinstance(value, float) and value.is_integer() else value
     return keys
 
 
-def differing_keys(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+def run_keys(record: Record) -> Keys:
+    """All that can change a run's record: its experiment, its seed, and the metrics that it takes.
+
+    Beside the config's keys there are the fingerprints: `data`, `weights`, and one such as
+    `strategy.mine._code_` for each part that is a plugin.
+    """
+    environment = record.get("environment", {})
+    keys = dotted(record["config"])
+    keys |= dotted({"data": environment.get("data_fingerprint"), "weights": environment.get("given_weights")})
+    keys |= {f"{part}._code_": digest for part, digest in environment.get("code_fingerprints", {}).items()}
+    return {key: value for key, value in keys.items() if PATH_KEYS.get(key) not in keys}
+
+
+def experiment_keys(record: Record) -> Keys:
+    """What can change what a run learns, but for its seed. Runs that agree on these are repeats of each other."""
+    return {key: value for key, value in run_keys(record).items() if _section(key) not in ("seed", "metrics")}
+
+
+def protocol_keys(record: Record) -> Keys:
+    """The problem that was set. Only experiments that agree on these can be ranked together."""
+    return {key: value for key, value in run_keys(record).items() if _section(key) in _OF_THE_PROTOCOL}
+
+
+def experiment_id(record: Record) -> str:
+    """A short name for the experiment, which is the same for each of its seeds and on every machine."""
+    text = json.dumps([name_fields(record), experiment_keys(record)], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def differing_keys(first: Keys, second: Keys) -> list[str]:
     return sorted(key for key in first.keys() | second.keys() if first.get(key) != second.get(key))
 
 
-def data_fingerprint(record: Record) -> str | None:
-    return record.get("environment", {}).get("data_fingerprint")
+def _section(key: str) -> str:
+    return key.partition(".")[0]

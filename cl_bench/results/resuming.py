@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cl_bench.errors import ConfigError, DataError
-from cl_bench.results.identity import PATH_KEYS, data_fingerprint, defining_keys, differing_keys
+from cl_bench.results.identity import differing_keys, run_keys
 from cl_bench.results.record import FILE_NAME, Record, folder_stem, method_name, new_folder, read_record
 from cl_bench.results.settings import RunSettings
 
@@ -59,10 +59,13 @@ def _is_live(folder: Path) -> bool:
 
 
 def _changes(record: Record, earlier: Record) -> str:
-    now, then = (defining_keys(run) | {"method": method_name(run)} for run in (record, earlier))
-    ignored = PATH_KEYS if data_fingerprint(record) == data_fingerprint(earlier) else ()
-    changed = [key for key in differing_keys(now, then) if key not in ignored]
+    now, then = (run_keys(run) | {"method": method_name(run)} for run in (record, earlier))
+    changed = [key for key in differing_keys(now, then) if key != "data"]
     return ", ".join(f"{key} was {then.get(key)!r} and is {now.get(key)!r}" for key in changed)
+
+
+def data_fingerprint(record: Record) -> str | None:
+    return run_keys(record).get("data")
 
 
 def _other_start(record: Record, earlier: Record) -> str:

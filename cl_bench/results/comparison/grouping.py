@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cl_bench.errors import DataError
-from cl_bench.results.identity import PATH_KEYS, data_fingerprint, defining_keys
-from cl_bench.results.record import FILE_NAME, Record, method_name, name_fields, problem_name, read_record
+from cl_bench.results.identity import experiment_id, experiment_keys
+from cl_bench.results.record import FILE_NAME, Record, method_name, problem_name, read_record
 
 
 @dataclass
@@ -61,7 +61,6 @@ def _run_folders(paths: Iterable[Path]) -> Iterator[Path]:
 def gather(paths: Iterable[Path], latest: bool = False) -> tuple[list[Configuration], list[str]]:
     """The configurations under `paths`, and a note on each run that was left out."""
     groups: dict[str, Configuration] = {}
-    first_paths: dict[str, str] = {}
     notes = []
     for folder in dict.fromkeys(folder.resolve() for folder in _run_folders(paths)):
         try:
@@ -70,11 +69,8 @@ def gather(paths: Iterable[Path], latest: bool = False) -> tuple[list[Configurat
                 reason = str(record.get("error", "not finished")).strip().splitlines()[-1:]
                 notes.append(f"left out, {record['status']}: {folder} ({''.join(reason)})")
                 continue
-            keys = {**defining_keys(record), "data": data_fingerprint(record)}
-            keys.pop("seed", None)
-            for key in keys.keys() & PATH_KEYS:
-                keys[key] = first_paths.setdefault(keys["data"] or keys[key], keys[key])
-            identity = json.dumps([name_fields(record), keys], sort_keys=True)
+            keys = experiment_keys(record)
+            identity = experiment_id(record)
             _check_numbers(record)
             # The bulk of a long run's record, which no comparison reads.
             record.pop("evaluations", None)
