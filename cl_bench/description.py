@@ -1,14 +1,35 @@
-"""States plain Python objects as a config, for the record of a run that had no YAML."""
+"""States Python objects as a config, fully enough to tell apart any two that could give different results.
+
+A node has its class or function as `_target_`, and its options. Where those are not all, it also has:
+
+- `_attributes_`: what the object holds that its options do not give;
+- `_edited_`: for a built-in module, a fingerprint of what was changed in it after it was made;
+- `_variables_`: the closures, globals and class attributes that the user's own code reads.
+
+The user's code itself is stated by a fingerprint.
+"""
 
 import functools
 import inspect
+import json
+import logging
+import math
+import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import PurePath
+from types import ModuleType
 from typing import Any
 
+import numpy as np
+import xxhash
+
+from cl_bench import plugin_code
 from cl_bench.options import Configurable
-from cl_bench.plain import plain
+
+_LONGEST_VALUE = 100
 
 
 @dataclass(frozen=True)
@@ -18,48 +39,186 @@ class Origin:
     config: dict[str, Any] | None = None
     command: str | None = None
     names: dict[str, Any] | None = None
+    code_fingerprints: dict[str, str] = field(default_factory=dict)
+    defaults: tuple[str, ...] = ()
+    """The config's keys that the caller filled in because they were null."""
     started: float = field(default_factory=time.perf_counter)
 
 
-def _import_path(definition: Any) -> str:
-    return f"{definition.__module__}.{definition.__qualname__}"
+def digest(described: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(described, sort_keys=True).encode())
 
 
-def describe(value: Any) -> Any:
-    """
-    >>> describe(functools.partial(dict, bias=False))
+def describe_parts(parts: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """A node for each part, and a fingerprint for each that has code of the user's."""
+    nodes, fingerprints = {}, {}
+    for key, part in parts.items():
+        description = Description()
+        nodes[key] = description.of(part)
+        if description.variables and isinstance(nodes[key], dict):
+            nodes[key]["_variables_"] = description.variables
+        if description.code:
+            fingerprints[key] = digest(sorted(description.code))
+    return nodes, fingerprints
+
+
+def code_fingerprint(definition: Any) -> str | None:
+    """Of a class or a function, just imported, with all that it refers to; None for a library's."""
+    description = Description(just_imported=True)
+    description.of(definition)
+    return digest([sorted(description.code), description.variables]) if description.code else None
+
+
+class Description:
+    """Turns values into plain data, and gathers the user's `code` and its `variables` on the way.
+
+    >>> Description().of(functools.partial(dict, bias=False))
     {'_target_': 'builtins.dict', 'bias': False}
     """
-    if isinstance(value, Configurable):
-        return {"_target_": _import_path(type(value)), **describe(value.options())}
-    if isinstance(value, functools.partial):
-        return {
-            **describe(value.func),
-            **describe(value.keywords),
-            **({"_args_": describe(value.args)} if value.args else {}),
-        }
-    if hasattr(value, "fingerprint"):  # A data set
-        return value.name
-    if hasattr(value, "named_modules") and not inspect.isclass(value):
-        return {"_target_": _import_path(type(value)), "layers": repr(value)}
-    if inspect.isclass(value) or inspect.isfunction(value):
-        return {"_target_": _import_path(value)}
-    if isinstance(value, Mapping):
-        return {str(key): describe(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [describe(item) for item in value]
-    try:
-        return plain(value)
-    except TypeError:
-        # Enough of an unknown object to tell two settings of it apart.
+
+    def __init__(self, just_imported: bool = False) -> None:
+        """An object that hides its state equals no other, unless it is as a module's import has just left it."""
+        self.just_imported = just_imported
+        self.code: list[str] = []
+        self.variables: dict[str, Any] = {}
+        self._gathered: set[Any] = set()
+        self._enclosing: set[int] = set()
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, Enum | np.dtype | range):
+            return repr(value)
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float):
+            return value if math.isfinite(value) else repr(value)
+        if value is None or isinstance(value, int | str):
+            return value
+        if id(value) in self._enclosing:
+            return "..."
+        self._enclosing.add(id(value))
+        try:
+            return self._compound(value)
+        finally:
+            self._enclosing.remove(id(value))
+
+    def briefly(self, value: Any) -> Any:
+        """A fingerprint in place of a long description."""
+        described = self.of(value)
+        return described if len(json.dumps(described)) <= _LONGEST_VALUE else digest(described)
+
+    def _compound(self, value: Any) -> Any:
+        if isinstance(value, PurePath):
+            return str(value)
+        if isinstance(value, ModuleType | logging.Logger):
+            return getattr(value, "__name__", "logger")
+        if inspect.isclass(value) or inspect.isfunction(value):
+            self._gather(value)
+            return {"_target_": f"{value.__module__}.{value.__qualname__}"}
+        if inspect.ismethod(value):
+            return {**self.of(value.__func__), "_self_": self.briefly(value.__self__)}
+        if isinstance(value, functools.partial):
+            arguments = {"_args_": self.of(value.args)} if value.args else {}
+            return {**self._node(value.func), **self.of(value.keywords), **arguments}
+        if isinstance(value, Configurable):
+            return self._configurable(value)
+        if hasattr(value, "named_modules"):
+            return {**self.of(type(value)), "layers": repr(value), "_attributes_": digest(self._state(value))}
+        if hasattr(type(value), "fingerprint") and hasattr(value, "train"):  # A data set
+            return f"{value.name} {value.fingerprint}"
+        if isinstance(value, Mapping):
+            return {str(key): self.of(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.of(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(map(self.of, value), key=json.dumps)
+        if isinstance(value, np.ndarray) or hasattr(value, "untyped_storage"):
+            return self._array(value)
+        return self._object(value)
+
+    def _node(self, value: Any) -> dict[str, Any]:
+        described = self.of(value)
+        return described if isinstance(described, dict) else {"_target_": described}
+
+    def _array(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            from cl_bench.models.weights import describe_tensor
+
+            return describe_tensor(value, longest=_LONGEST_VALUE)
+        if value.size <= _LONGEST_VALUE or value.dtype.hasobject:
+            return self.of(value.tolist())
+        return f"{value.dtype}{list(value.shape)} {xxhash.xxh3_64_hexdigest(value.tobytes())}"
+
+    def _configurable(self, part: Configurable) -> dict[str, Any]:
+        options = part.options()
+        # A scenario's data has a fingerprint of its own in the record.
+        dataset = options.pop("dataset") if hasattr(part, "divide") and "dataset" in options else None
+        node = {**self.of(type(part)), **self.of(options), **({"dataset": dataset.name} if dataset else {})}
+        if getattr(part, "fingerprint", None):  # A stream, which holds its file's rows
+            return node
+        # What a built-in class makes of its options is known, so only what was changed afterwards is stated.
+        built_in = plugin_code.is_built_in(type(part)) and not options.get("pretrained")
+        expected = self._state(part.as_made()) if built_in else node
+        state = self._state(part)
+        changed = {name: value for name, value in state.items() if name not in expected or value != expected[name]}
+        for name in list(changed):
+            if built_in and name in options and name in expected and isinstance(changed[name], int | float | str):
+                node[name] = changed.pop(name)
+        if changed:
+            is_module = hasattr(part, "named_modules")
+            key = "_edited_" if is_module and built_in else "_attributes_"
+            node[key] = digest(changed) if is_module else self._short(changed)
+        return node
+
+    def _state(self, value: Any) -> dict[str, Any]:
+        """An object's attributes by name. Of a module, those of all its layers."""
+        if hasattr(value, "named_modules"):
+            from cl_bench.models.weights import layer_attributes
+
+            return self.of(layer_attributes(value))
+        skipped = ("_arguments", "dataset") if hasattr(value, "divide") else ("_arguments",)
+        return {name: self.of(item) for name, item in vars(value).items() if name not in skipped}
+
+    def _short(self, described: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.briefly(value) for name, value in described.items()}
+
+    def _object(self, value: Any) -> dict[str, Any]:
         fields = getattr(value, "__dict__", {}).items()
-        return {
-            "_target_": _import_path(type(value)),
-            **plain({k: v for k, v in fields if isinstance(v, int | float | str)}),
-        }
+        node = {**self.of(type(value)), **{k: self.of(v) for k, v in fields if isinstance(v, int | float | str)}}
+        if hasattr(value, "__wrapped__"):  # As by functools.cache
+            return {**node, "_attributes_": self.briefly(value.__wrapped__)}
+        try:
+            # Pickle's account of an object is the one that covers any kind.
+            made = value.__reduce_ex__(4)
+            state = made if isinstance(made, str) else [*made[1:3], *(list(items or ()) for items in made[3:5])]
+        except Exception:  # Each kind of object refuses with an error of its own.
+            state = None if self.just_imported else f"cannot be told apart {secrets.token_hex(4)}"
+        return {**node, "_attributes_": self.briefly(state)}
 
+    def _gather(self, definition: Any) -> None:
+        if definition in self._gathered:
+            return
+        self._gathered.add(definition)
+        if inspect.isclass(definition):
+            if not plugin_code.is_users(definition):
+                return
+            self.code.append(digest([definition.__qualname__, self.of(definition.__bases__)]))
+            referred = plugin_code.members(definition)
+        elif plugin_code.is_users(definition):
+            self.code.append(digest([definition.__name__, plugin_code.instructions(definition)]))
+            referred = plugin_code.variables(definition)
+        elif hasattr(definition, "__wrapped__"):  # A library's decorator, such as torch.no_grad()
+            referred = {definition.__name__: definition.__wrapped__}
+        else:
+            return
+        for name, value in sorted(referred.items()):
+            self._refer(name, value)
 
-def describe_factory(factory: Any, **built: Any) -> Any:
-    """With facts about what it built, if it is a function: its name, often `<lambda>`, tells nothing of that."""
-    definition = factory.func if isinstance(factory, functools.partial) else factory
-    return {**describe(built), **describe(factory)} if inspect.isfunction(definition) else describe(factory)
+    def _refer(self, name: str, value: Any) -> None:
+        described = self.briefly(value)
+        if inspect.isclass(value) or inspect.isroutine(value) or inspect.ismodule(value):
+            self.code.append(digest([name, described]))
+            return
+        # Two functions may each have a variable of this name.
+        while self.variables.get(name, described) != described:
+            name += "'"
+        self.variables[name] = described

@@ -6,13 +6,13 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from cl_bench.description import Origin, describe
+from cl_bench.description import Description, Origin, describe_parts
 from cl_bench.errors import ConfigError
 from cl_bench.online import Adaptation, Detector, Learner, Stream
 from cl_bench.online.experiment import Experiment, OnlineSettings
 from cl_bench.results.provenance import environment
 from cl_bench.results.record import RecordedRun, new_record
-from cl_bench.results.resuming import claim_folder, is_complete
+from cl_bench.results.resuming import claim_folder, is_complete, require_same_data
 from cl_bench.results.run_log import RunLog
 from cl_bench.results.settings import RunSettings, WandbSettings
 from cl_bench.results.views import choose_views, show_finished
@@ -47,12 +47,18 @@ def run_online(
     names = {key: part and part.default_name() for key, part in parts.items()} | {
         "adaptation": adaptation and adaptation.action
     }
+    if origin.config is None:
+        config, code = describe_parts({**parts, **online.model_dump(), **run_settings.model_dump()})
+    else:
+        config, code = Description().of(origin.config), origin.code_fingerprints
     record = new_record(
         **(origin.names or names) | {"seed": run_settings.seed},
-        config=describe(origin.config or {**parts, **online.model_dump(), **run_settings.model_dump()}),
-        environment=environment(origin.command, data_fingerprint=stream.fingerprint),
+        config=config,
+        environment=environment(origin.command, data_fingerprint=stream.fingerprint, code_fingerprints=code),
     )
     with claim_folder(record, run_settings) as (folder, earlier):
+        if earlier is not None:
+            require_same_data(record, earlier, folder)
         if earlier is not None and is_complete(earlier):
             show_finished(earlier, folder, run_settings)
             return RecordedRun(earlier, folder)

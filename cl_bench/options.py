@@ -85,6 +85,11 @@ class Configurable:
         own = vars(cls).get("name")
         return own if isinstance(own, str) and own else re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
+    def as_made(self) -> Self:
+        """Another one, as this was before anything changed it."""
+        args, kwargs = self._arguments
+        return type(self)(*args, **kwargs)
+
     def options(self) -> dict[str, Any]:
         args, kwargs = self._arguments
         bound = inspect.signature(type(self).__init__).bind_partial(self, *args, **kwargs)

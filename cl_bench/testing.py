@@ -22,7 +22,9 @@ from cl_bench.scenarios import Batch, ClassSplit
 from cl_bench.strategies import Strategy
 from cl_bench.strategies.composite import Composite
 from cl_bench.strategies.state import tensors_in
+from cl_bench.training.backbone import new_backbone
 from cl_bench.training.checkpoints import Checkpoints
+from cl_bench.training.defaults import training_defaults, with_values
 from cl_bench.training.learner import Learner
 from cl_bench.training.loop import TaskLoop
 from cl_bench.training.randomness import globals_preserved
@@ -96,7 +98,7 @@ def _check_memory(loop: TaskLoop, max_bytes: int | None) -> None:
     held, reported = list(tensors_in(strategy.state_dict())), strategy.memory_bytes()
     shape = loop.sequence.spec.input_shape
     samples = sum(t.numel() // int(np.prod(shape)) for t in held if t.shape[-len(shape) :] == shape)
-    capacity = strategy.options().get("capacity")
+    capacity = strategy.options().get("capacity") or getattr(strategy, "capacity", None)
     _require(capacity is None or samples <= capacity, f"it stores {samples} samples, with a capacity of {capacity}.")
     if reported is not None:
         _require(reported >= sum(tensor.nbytes for tensor in held), "memory_bytes reports less than its state holds.")
@@ -169,7 +171,9 @@ class _Trials:
         members = (
             {"checked": strategy} if "closed_form" in strategy.roles else {"watch": _BatchWatch(), "checked": strategy}
         )
-        learner = Learner(_model, Composite(members), sequence.spec, settings, seed=0)
+        composite = Composite(members)
+        settings = with_values(settings, training_defaults(composite, sequence.spec, settings))
+        learner = Learner(new_backbone(_model, 0, sequence.spec.device), composite, sequence.spec, settings, seed=0)
         loop = TaskLoop(sequence, learner, DEFAULT_OPTIMIZER, settings, Trainers({"accelerator": "cpu"}), {}, seed=0)
         checkpoints = checkpoints or Checkpoints(Path(tempfile.mkdtemp(dir=self.folder)))
         loop.restore(checkpoints)

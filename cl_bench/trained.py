@@ -1,5 +1,6 @@
 """A finished run, fresh from training or opened again from its folder."""
 
+import copy
 import pkgutil
 from collections.abc import Callable
 from functools import cached_property
@@ -18,10 +19,15 @@ from cl_bench.results.record import FILE_NAME, Record, RecordedRun, read_record
 from cl_bench.scenarios import Spec
 from cl_bench.strategies import Strategy
 from cl_bench.strategies.composite import Composite, Strategies
+from cl_bench.training.backbone import Backbone, new_backbone
 from cl_bench.training.checkpoints import Checkpoints
-from cl_bench.training.learner import Backbone, Learner
+from cl_bench.training.defaults import take_recorded_options
+from cl_bench.training.learner import Learner
 from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.settings import TrainSettings
+
+# A checkpoint restores what these describe. A node with any other such key cannot be rebuilt.
+_NOT_OPTIONS = ("_target_", "_attributes_", "_variables_", "_layers_")
 
 
 class Result(RecordedRun):
@@ -99,8 +105,10 @@ def load_run(
         backbone = model if model is not None else lambda: _rebuild(config["model"], nn.Module, "model")
         members = strategy or {name: _rebuild(node, Strategy, "strategy") for name, node in config["strategy"].items()}
         spec, settings = Spec(**state["spec"], device=device), TrainSettings.parse(config["train"])
+        composite = Composite(copy.deepcopy(members))
+        take_recorded_options(composite, config["strategy"])
         with globals_preserved(device):
-            learner = Learner(backbone, Composite(members), spec, settings, record["seed"])
+            learner = Learner(new_backbone(backbone, record["seed"], device), composite, spec, settings, record["seed"])
         try:
             learner.load_state_dict(state["learner"])
         except (KeyError, RuntimeError) as error:
@@ -112,8 +120,8 @@ def load_run(
 
 def _rebuild(node: dict[str, Any], kind: type, argument: str) -> Any:
     """Only classes of `kind` are called, so that opening someone's run cannot call whatever it names."""
-    options = dict(node)
-    target = options.pop("_target_")
+    target = node["_target_"]
+    options = {name: value for name, value in node.items() if name not in _NOT_OPTIONS}
     try:
         definition = pkgutil.resolve_name(target)
         if isinstance(definition, type) and issubclass(definition, kind):

@@ -19,16 +19,18 @@ objective: average_accuracy # the metric that a tuning sweeper is given
 # The scenario's budget per task. It applies while train.epochs and train.steps are both null.
 budget:
   epochs: 1
+  min_steps: 100
 
 train:
   epochs: null
   steps: null
+  min_steps: null # a task gets at least this many steps
   batch_size: 128 # new samples; replayed ones come on top
   eval_batch_size: null # null: chosen from the model's size
   eval_every: null # steps between evaluations within a task
   keep_optimizer: true # false: momentum and moments start afresh with each task
   schedule: constant # or cosine, within each task
-  outputs: all # seen: outputs of tasks still to come stay out of the loss
+  outputs: null # seen: outputs of tasks still to come stay out of the loss; all; null: what suits the method
   init: default # xavier: Xavier-uniform weights and zero biases
   checkpoint_seconds: 60 # between checkpoints within a task
 

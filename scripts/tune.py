@@ -1,31 +1,32 @@
-"""Tunes the strategies' defaults on validation data, and writes them to conf/tuned.yaml.
+"""Tunes the defaults on validation data, and writes the strategies' to cl_bench/training/tuned.yaml.
 
-Each option is searched on its own, with everything else at its default, and the value with the best mean
-validation accuracy wins. Finished runs are skipped, so the script can be stopped and started again.
+Each option is searched on its own, with everything else at its default. Of the values with which the method
+learns every task, the smallest whose validation accuracy is all but the best wins. Finished runs are
+skipped, so the script can be stopped and started again.
 """
 
 import argparse
-import statistics
-import subprocess
-import sys
 import tempfile
-import zlib
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 import yaml
 from tabulate import tabulate
 
 from cl_bench import run
-from cl_bench.cli.resolvers import TUNED_FILE
 from cl_bench.data import mnist, mnist_5k
+from cl_bench.data.location import data_folder
+from cl_bench.dotted import value_at
 from cl_bench.models import RandomConv
-from cl_bench.results.record import read_record
+from cl_bench.results.record import Record
 from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import SLDA, Ridge
 from cl_bench.strategies.parts.statistics import features_of
+from cl_bench.training.defaults import TUNED_FILE, Situation, read_tuned
+from sweeping import CIFAR_SAMPLE, OPTIMIZERS, final_accuracy, least_learned, sweep
 
 GRIDS: dict[str, list[float]] = {
     "ewc.strength": [1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7],
@@ -39,43 +40,77 @@ GRIDS: dict[str, list[float]] = {
     "gem.margin": [0.0, 0.5, 1.0],
     "gdumb.passes": [10, 30, 100],
     "packnet.retrain": [0.25, 0.5, 0.75],
-    "gpm.threshold": [0.7, 0.8, 0.9, 0.97, 0.99, 0.997],
+    "gpm.threshold": [0.5, 0.7, 0.8, 0.9, 0.97, 0.99, 0.997],
 }
-# (scenario, setting): options, and the number of seeds.
-PLAN = {
-    ("split_mnist", "task"): (list(GRIDS), 2),
-    ("split_mnist", "domain"): (list(GRIDS), 1),
-    ("split_mnist", "class"): (list(GRIDS), 1),
-    ("rotated_mnist", "domain"): (list(GRIDS), 1),
-    ("permuted_mnist", "domain"): (["ewc.strength", "lora.scale"], 1),
-    ("split_cifar10", "task"): (["ewc.strength", "lora.scale"], 1),
-    ("pretrained", "task"): (["lora.scale"], 1),
+# Those whose best value depends on the size of a gradient, and so on the optimiser.
+SCALED = ["ewc.strength", "lora.scale", "l2.strength", "si.strength", "mas.strength", "lwf.strength"]
+SCALED += ["der.alpha", "derpp.alpha", "gpm.threshold"]
+LEAST_SHARE = 0.6
+"""Of the way from chance to plain training, on each task. Far above the check's, as other data may be harder."""
+NEAR_TIE = 0.0025
+
+CIFAR = f"scenario=split_cifar10 {CIFAR_SAMPLE} scenario.validation=0.1"
+PRETRAINED = f"{CIFAR} scenario.tasks=[2,2,2] train.epochs=1 model=timm model.name=resnet18.a1_in1k model.size=64"
+# By name: the situation, the job that stands for it, and the options.
+PLAN: dict[str, tuple[Situation, str, list[str]]] = {
+    "cifar": (Situation("adam", "batch_norm", "task", "classes"), CIFAR, ["ewc.strength", "lora.scale"]),
+    "pretrained": (Situation("adam", "pretrained", "task", "classes"), PRETRAINED, ["lora.scale"]),
 }
-PRETRAINED = [
-    *["scenario=split_cifar10", "scenario.tasks=[2,2,2]", "scenario.validation=0.2", "train.epochs=1"],
-    *["model=timm", "model.name=resnet18.a1_in1k", "model.size=64"],
-]
-HEADER = "# Written by scripts/tune.py, from validation data. By scenario and setting.\n"
+for _optimizer in cast(Any, ("adam", "sgd", "momentum")):
+    _options = list(GRIDS) if _optimizer == "adam" else SCALED
+    for _setting in cast(Any, ("task", "domain", "class")):
+        _job = f"scenario.setting={_setting} scenario.validation=0.1 {OPTIMIZERS[_optimizer]}"
+        PLAN[f"split_{_setting}_{_optimizer}"] = Situation(_optimizer, "plain", _setting, "classes"), _job, _options
+    _job = f"scenario=rotated_mnist scenario.samples_per_task=20000 scenario.validation=0.1 {OPTIMIZERS[_optimizer]}"
+    PLAN[f"rotated_{_optimizer}"] = Situation(_optimizer, "plain", "domain", "inputs"), _job, _options
+
+TRAINING = {
+    "train.outputs=all,seen": [
+        "scenario.setting=class scenario.validation=0.1 strategy=replay,der,derpp,agem,gem,lwf,ewc",
+        f"{CIFAR} scenario.setting=class model=cnn strategy=replay,der,derpp,agem",
+    ],
+    "train.min_steps=0,50,100,200,400": [
+        "dataset=mnist_5k scenario.validation=0.2 scenario.setting=class strategy=replay,lora",
+        "dataset=mnist_5k scenario.validation=0.2 scenario.setting=task strategy=ewc",
+        f"{CIFAR} scenario.samples_per_task=100 scenario.setting=class model=cnn strategy=replay",
+    ],
+}
+HEADER = "# Written by scripts/tune.py, from validation data.\n"
 
 
-def search(scenario: str, setting: str, option: str, seeds: int, extra: list[str], output_dir: Path) -> float:
-    strategy, key = option.split(".")
-    values = GRIDS[option]
-    # A folder per set of overrides, so that the runs of another search are never counted.
-    folder = output_dir / f"{scenario}-{setting}-{option}-{zlib.crc32(repr(extra).encode()):08x}"
-    job = [f"scenario={scenario}", f"scenario.setting={setting}", "scenario.validation=0.1", f"strategy={strategy}"]
-    job += PRETRAINED if scenario == "pretrained" else []
-    grid = [f"strategy.{option}={','.join(map(str, values))}", f"seed=range(100,{100 + seeds})"]
-    views = ["figures=false", "wandb.mode=disabled", "resume=true", f"output_dir='{folder}'"]
-    # A value that diverges fails its job, and so cannot win.
-    subprocess.run([sys.executable, "-m", "cl_bench", "-m", *job, *grid, *views, *extra], stdout=subprocess.DEVNULL)
-    scores = defaultdict(list)
-    for record in (read_record(path.parent) for path in folder.glob("*/results.json")):
-        if record["status"] == "finished":
-            scores[record["config"]["strategy"][strategy][key]].append(record["metrics"]["average_accuracy"])
-    means = {value: statistics.mean(scores[value]) for value in values if len(scores[value]) == seeds}
-    print(scenario, setting, option, {value: round(100 * mean, 2) for value, mean in means.items()}, flush=True)
-    return max(means, key=means.__getitem__)
+def runs(job: str, output_dir: Path) -> list[Record]:
+    return sweep(f"{job.format(data_dir=data_folder(None))} seed=100", output_dir)
+
+
+def search(job: str, option: str, output_dir: Path) -> float:
+    [naive] = runs(f"{job} strategy=naive", output_dir)
+    grid = f"strategy={option.partition('.')[0]} strategy.{option}={','.join(map(str, GRIDS[option]))}"
+    finished = [record for record in runs(f"{job} {grid}", output_dir) if record["status"] == "finished"]
+    by_value = dict(sorted((value_at(record["config"], f"strategy.{option}"), record) for record in finished))
+    scores = {value: final_accuracy(record) for value, record in by_value.items()}
+    learned = {value: least_learned(record, naive) for value, record in by_value.items()}
+    print(" ", option, *(f"{value:g}: {scores[value]:.2%} ({learned[value]:.0%})" for value in scores), flush=True)
+    eligible = [value for value in scores if learned[value] >= min(LEAST_SHARE, max(learned.values()))]
+    best = max(scores[value] for value in eligible)
+    return min(value for value in eligible if scores[value] >= best - NEAR_TIE)
+
+
+def write_tuned(situation: Situation, values: dict[str, float]) -> None:
+    read_tuned.cache_clear()
+    tuned = {**read_tuned(), situation: values}
+    entries = [{"when": asdict(when), "values": dict(sorted(found.items()))} for when, found in tuned.items()]
+    TUNED_FILE.write_text(HEADER + yaml.safe_dump(entries, sort_keys=False, default_flow_style=None), encoding="utf-8")
+
+
+def search_training(output_dir: Path) -> None:
+    """The keys of `train` have one default for all, which is set in the code from these tables."""
+    for grid, jobs in TRAINING.items():
+        key = grid.partition("=")[0]
+        rows: dict[tuple[str, ...], dict[Any, str]] = defaultdict(dict)
+        for record in (record for job in jobs for record in runs(f"{job} {grid}", output_dir)):
+            case = record["dataset"], record["setting"], record["strategy"]
+            rows[case][value_at(record["config"], key)] = f"{100 * final_accuracy(record):.1f}"
+        print(tabulate([{key: " ".join(case), **dict(sorted(row.items()))} for case, row in rows.items()], "keys"))
 
 
 def search_closed_forms() -> None:
@@ -105,21 +140,18 @@ def search_closed_forms() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenario", choices=[*sorted({scenario for scenario, _ in PLAN}), "closed_forms"])
-    parser.add_argument("overrides", nargs="*", help="for every run, such as another dataset")
+    parser.add_argument("searches", nargs="+", choices=[*PLAN, "training", "closed_forms"])
     parser.add_argument("--output-dir", type=Path, default=Path("outputs/tuning"))
     arguments = parser.parse_args()
-    if arguments.scenario == "closed_forms":
-        search_closed_forms()
-    for (scenario, setting), (options, seeds) in PLAN.items():
-        if scenario == arguments.scenario:
-            best = {
-                option: search(scenario, setting, option, seeds, arguments.overrides, arguments.output_dir)
-                for option in options
-            }
-            tuned = yaml.safe_load(TUNED_FILE.read_bytes())
-            tuned.setdefault(scenario, {})[setting] = best
-            TUNED_FILE.write_text(HEADER + yaml.safe_dump(tuned), encoding="utf-8")
+    for name in arguments.searches:
+        print(name, flush=True)
+        if name == "closed_forms":
+            search_closed_forms()
+        elif name == "training":
+            search_training(arguments.output_dir)
+        else:
+            situation, job, options = PLAN[name]
+            write_tuned(situation, {option: search(job, option, arguments.output_dir) for option in options})
 
 
 if __name__ == "__main__":

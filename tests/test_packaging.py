@@ -23,7 +23,7 @@ LAYERS = [
     "results",
     "interop",
 ]
-LAYERS += ["description", "trained", "api", "online_api", "testing", "cli", "__main__"]
+LAYERS += ["description", "assembly", "trained", "api", "online_api", "testing", "cli", "__main__"]
 
 
 def test_imports_go_one_way():

@@ -29,6 +29,7 @@ class Trip(Strategy):
     """Sends this process SIGTERM at (task, step), or raises at that task's end if the step is None."""
 
     at = None
+    transient = ("at",)
 
     def after_update(self, model, step):
         if Trip.at == (step.task.index, step.index):

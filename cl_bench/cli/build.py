@@ -2,7 +2,9 @@
 
 import functools
 import json
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -10,8 +12,7 @@ from hydra.utils import instantiate
 
 from cl_bench.cli.heavy_imports import import_training
 from cl_bench.cli.job import Job
-from cl_bench.cli.resolvers import settle_setting
-from cl_bench.description import Origin
+from cl_bench.description import Origin, code_fingerprint
 from cl_bench.errors import ConfigError
 from cl_bench.results.record import ONLINE_PARTS
 
@@ -25,7 +26,8 @@ def _run_online(job: Job) -> Any:
     from cl_bench.online.experiment import OnlineSettings
     from cl_bench.online_api import run_online
 
-    config, origin = job.config, Origin(job.config, job.command, job.names)
+    config = job.config
+    origin = Origin(config, job.command, job.names, _code_fingerprints(config))
     parts: dict[str, Any] = {group: factory(config[group], group)() for group in ONLINE_PARTS if config.get(group)}
     settings = {key: config[key] for key in OnlineSettings.model_fields}
     return run_online(**parts, wandb=config["wandb"], origin=origin, **settings, **job.run_settings)
@@ -35,13 +37,12 @@ def _run_tasks(job: Job) -> Any:
     import_training()
     from cl_bench.api import run
 
-    config = dict(job.config)
-    origin = Origin(config, job.command)
+    config = job.config
+    origin = Origin(config, job.command, code_fingerprints=_code_fingerprints(config), defaults=job.defaults)
     metrics = {name: factory(node, f"metrics.{name}")() for name, node in config["metrics"].items()}
     options = {key: value for key, value in config["scenario"].items() if key != "name"}
     scenario = factory(options, "scenario")(_dataset(json.dumps(config["dataset"])))
     scenario.name = config["scenario"]["name"]
-    config["strategy"] = settle_setting(config["strategy"], scenario.setting)
     strategies = {name: factory(node, f"strategy.{name}")() for name, node in config["strategy"].items()}
     return run(
         scenario,
@@ -55,6 +56,32 @@ def _run_tasks(job: Job) -> Any:
         origin=origin,
         **job.run_settings,
     )
+
+
+def _code_fingerprints(config: dict[str, Any]) -> dict[str, str]:
+    """By the key of each node that names code of the user's. What a data set's code makes has its own."""
+    parts = {key: node for key, node in config.items() if key != "dataset"}
+    fingerprints = {}
+    for key, path in _import_paths(parts):
+        # A name that cannot be imported is reported when its node is built.
+        with suppress(ImportError, AttributeError, ValueError):
+            if fingerprint := _as_imported(pkgutil.resolve_name(path)):
+                fingerprints[key] = fingerprint
+    return fingerprints
+
+
+def _import_paths(node: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for name, child in children:
+        if name in ("_target_", "plugin") and isinstance(child, str):
+            if not child.startswith("cl_bench."):
+                yield prefix.rstrip("."), child
+        else:
+            yield from _import_paths(child, f"{prefix}{name}.")
+
+
+# Kept, as a worker's earlier jobs may leave a plugin's variables changed.
+_as_imported = functools.cache(code_fingerprint)
 
 
 @functools.lru_cache(maxsize=1)

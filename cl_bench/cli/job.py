@@ -42,6 +42,8 @@ class Job:
     overrides: list[str]
     config_dirs: list[str]
     working_dir: str
+    defaults: tuple[str, ...] = ()
+    """The keys that were null, and that the choices have filled in."""
 
     @property
     def online(self) -> bool:
@@ -77,11 +79,12 @@ def compose_job(cfg: DictConfig) -> Job:
     except MissingMandatoryValue as error:
         raise ConfigError(f"This choice needs {error.full_key}=...") from None
     _refuse_unread_keys(config, repr(OmegaConf.to_container(cfg)))
+    defaults = () if "stream" in config else _apply_budget(config)
     names = (_settle_online if "stream" in config else _settle_tasks)(config, choices, overrides) | {
         "seed": config["seed"]
     }
     folders = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
-    job = Job(config, names, overrides, folders, hydra.runtime.cwd)
+    job = Job(config, names, overrides, folders, hydra.runtime.cwd, defaults)
     WandbSettings.parse(config["wandb"])
     RunSettings.parse(job.run_settings)
     _Workers.parse({"workers": config["workers"]})
@@ -96,6 +99,19 @@ def _refuse_unread_keys(config: dict[str, Any], unresolved: str) -> None:
         if key not in read and not re.search(rf"\${{{re.escape(key)}\b", unresolved):
             known = list(dotted_keys({name: node for name, node in config.items() if name in read}))
             raise ConfigError(f"{key} would have no effect, as nothing in this track reads it. {advise(key, known)}")
+
+
+def _apply_budget(config: dict[str, Any]) -> tuple[str, ...]:
+    """Give `train` the scenario's budget, unless it has one. Returns the keys that are defaults."""
+    budget, train = config.pop("budget"), config.get("train")
+    if not isinstance(train, dict) or train["epochs"] is not None or train["steps"] is not None:
+        return ()
+    floor = budget.pop("min_steps")
+    train.update(budget)
+    if train["min_steps"] is not None or floor is None:
+        return ()
+    train["min_steps"] = floor
+    return ("train.min_steps",)
 
 
 def _settle_online(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:
@@ -113,9 +129,6 @@ def _settle_tasks(config: dict[str, Any], choices: Any, overrides: list[str]) ->
     for group in ("strategy", "metrics"):
         config[group] = _chosen(group, config[group], overrides)
     config["scenario"].setdefault("name", choices["scenario"])
-    budget = config.pop("budget")
-    if config["train"]["epochs"] is None and config["train"]["steps"] is None:
-        config["train"].update(budget)
 
     names = {
         "scenario": config["scenario"]["name"],

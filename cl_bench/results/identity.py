@@ -29,6 +29,7 @@ _INCIDENTAL = {
 }
 PATH_KEYS = {"dataset.path": "data", "stream.path": "data", "model.checkpoint": "weights"}
 """Each path, and the fingerprint that stands for it, so that a file can be moved."""
+_BEYOND_OPTIONS = {"_code_", "_attributes_", "_variables_", "_edited_", "_layers_", "_self_"}
 _OF_THE_PROTOCOL = ("scenario", "dataset", "stream", "data", "rounds", "repeats", "delay")
 
 
@@ -78,6 +79,11 @@ def experiment_id(record: Record) -> str:
 
 def differing_keys(first: Keys, second: Keys) -> list[str]:
     return sorted(key for key in first.keys() | second.keys() if first.get(key) != second.get(key))
+
+
+def is_fingerprint(key: str) -> bool:
+    """Whether a key stands for what the options of a config cannot say."""
+    return key in ("data", "weights") or not _BEYOND_OPTIONS.isdisjoint(key.split("."))
 
 
 def _section(key: str) -> str:

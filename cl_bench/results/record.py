@@ -9,6 +9,7 @@ from typing import Any
 
 from cl_bench.errors import DataError
 from cl_bench.files import replacing
+from cl_bench.results.format_1 import state_added_options
 
 FORMAT = 1
 FILE_NAME = "results.json"
@@ -35,7 +36,7 @@ def timestamp() -> str:
 
 def new_record(**fields: Any) -> Record:
     envelope = {"format": FORMAT, "status": "running", "id": secrets.token_hex(8), "started": timestamp()}
-    return {**envelope, **fields, "metrics": {}, "seconds": {"total": 0.0}}
+    return {**envelope, "defaults": [], **fields, "metrics": {}, "seconds": {"total": 0.0}}
 
 
 def is_online(record: Record) -> bool:
@@ -90,4 +91,5 @@ def read_record(folder: Path) -> Record:
         raise DataError(f"{path} is not a cl_bench record.")
     if record["format"] != FORMAT:
         raise DataError(f"{path} has format {record['format']}, and this cl_bench reads format {FORMAT}.")
+    state_added_options(record)
     return record

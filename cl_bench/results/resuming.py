@@ -6,15 +6,19 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
+from cl_bench.dotted import value_at
 from cl_bench.errors import ConfigError, DataError
-from cl_bench.results.identity import differing_keys, run_keys
+from cl_bench.results.format_1 import is_early, shared_defaults
+from cl_bench.results.identity import differing_keys, is_fingerprint, run_keys
 from cl_bench.results.record import FILE_NAME, Record, folder_stem, method_name, new_folder, read_record
 from cl_bench.results.settings import RunSettings
 
-_ENVELOPE = ("config", "environment", "seconds")
+_ENVELOPE = ("config", "defaults", "environment", "seconds")
+_ADVICE = "Nothing was changed. Restore it, or start afresh without resume."
 
 
 def is_complete(record: Record) -> bool:
@@ -24,7 +28,10 @@ def is_complete(record: Record) -> bool:
 
 @contextmanager
 def claim_folder(record: Record, settings: RunSettings) -> Iterator[tuple[Path, Record | None]]:
-    """The run's folder, which no other process can claim meanwhile, and the record found in it, if any."""
+    """The run's folder, which no other process can claim meanwhile, and the record found in it, if any.
+
+    That record may differ from `record` in its data, for `require_same_data` to tell, and in `kept_defaults`.
+    """
     output_dir = settings.output_dir.expanduser()
     folder = None
     if isinstance(settings.resume, Path):
@@ -50,27 +57,52 @@ def claim_folder(record: Record, settings: RunSettings) -> Iterator[tuple[Path, 
         lock.release()
 
 
-def _is_live(folder: Path) -> bool:
-    try:
-        with FileLock(folder / ".lock", blocking=False):
-            return False
-    except Timeout:
-        return True
+def kept_defaults(record: Record, earlier: Record) -> dict[str, Any]:
+    """The defaults that have changed since the earlier run began, by key, at the values that it goes on with."""
+    keys = shared_defaults(earlier, record) if is_early(earlier) else {*earlier["defaults"]} & {*record["defaults"]}
+    then = {key: value_at(earlier["config"], key) for key in sorted(keys)}
+    return {key: value for key, value in then.items() if value != value_at(record["config"], key)}
+
+
+def require_same_data(record: Record, earlier: Record, folder: Path) -> None:
+    if _data(record) != _data(earlier):
+        raise DataError(f"Cannot resume {folder}: the data set has changed since that run began. {_ADVICE}")
+
+
+def _data(record: Record) -> str | None:
+    return record["environment"].get("data_fingerprint")
+
+
+def _data_path(record: Record) -> str | None:
+    return record["config"].get("stream" if "stream" in record else "dataset", {}).get("path")
+
+
+def _unrecorded(record: Record, earlier: Record) -> list[str]:
+    """The fingerprints that the earlier run's version did not take."""
+    if not is_early(earlier):
+        return []
+    checked = ("data", "weights") if "weights_fingerprint" in earlier["environment"] else ("data",)
+    return [key for key in run_keys(record) if is_fingerprint(key) and key not in checked]
 
 
 def _changes(record: Record, earlier: Record) -> str:
     now, then = (run_keys(run) | {"method": method_name(run)} for run in (record, earlier))
-    changed = [key for key in differing_keys(now, then) if key != "data"]
-    return ", ".join(f"{key} was {then.get(key)!r} and is {now.get(key)!r}" for key in changed)
-
-
-def data_fingerprint(record: Record) -> str | None:
-    return run_keys(record).get("data")
-
-
-def _other_start(record: Record, earlier: Record) -> str:
+    ignored = {"data", *kept_defaults(record, earlier)}
+    if is_early(earlier):
+        ignored |= {key for key in now if is_fingerprint(key)} | {"model.checkpoint"}
+    changes = [_change(key, then.get(key), now.get(key)) for key in differing_keys(now, then) if key not in ignored]
     starts = {run["environment"].get("weights_fingerprint") for run in (record, earlier)} - {None}
-    return "the model starts from other weights" if len(starts) > 1 else ""
+    if len(starts) > 1 and not changes:
+        changes.append(_change("weights", None, None))
+    return ", ".join(changes)
+
+
+def _change(key: str, then: Any, now: Any) -> str:
+    if key == "weights":
+        return "the model starts from other weights"
+    if key.endswith("._code_"):
+        return f"the code of {key.removesuffix('._code_')} has changed"
+    return f"{key} was {then!r} and is {now!r}"
 
 
 @functools.lru_cache(maxsize=2**14)
@@ -80,9 +112,8 @@ def _envelope(folder: Path, version: tuple[int, int]) -> Record:
     return {key: value for key, value in record.items() if key in _ENVELOPE or isinstance(value, str | None)}
 
 
-def _find(record: Record, output_dir: Path) -> Path | None:
-    """A finished match if there is one, and otherwise the match that got furthest."""
-    matches, note = [], None
+def _namesakes(record: Record, output_dir: Path) -> Iterator[tuple[Path, Record]]:
+    """The earlier runs of the same method, problem and seed."""
     for path in sorted(output_dir.glob(f"{glob.escape(folder_stem(record))}-*/{FILE_NAME}")):
         try:
             status = path.stat()
@@ -90,22 +121,43 @@ def _find(record: Record, output_dir: Path) -> Path | None:
         except DataError as error:
             print(f"warning: {error} It is left as it is.", file=sys.stderr)
             continue
-        if not (changes := _changes(record, earlier) or _other_start(record, earlier)):
-            same_data = data_fingerprint(earlier) == data_fingerprint(record)
-            # A job that was refused before it had data has nothing to continue.
-            if data_fingerprint(earlier) is not None or same_data:
-                matches.append((same_data, is_complete(earlier), earlier["seconds"]["total"], path.parent))
-        elif earlier["status"] != "finished" and not _is_live(path.parent):
-            note = f"note: the unfinished run {path.parent} has another config ({changes}), so a new run starts."
+        # A job that was refused before it had data has nothing to continue.
+        if _data(earlier) is not None or _data(record) is None:
+            yield path.parent, earlier
+
+
+def _find(record: Record, output_dir: Path) -> Path | None:
+    """Of the matches, one with today's defaults; of those a finished one, or else the one that got furthest."""
+    matches, note = [], None
+    for folder, earlier in _namesakes(record, output_dir):
+        same_data = _data(earlier) == _data(record)
+        if not same_data and _data_path(earlier) != _data_path(record):
+            continue
+        if changes := _changes(record, earlier):
+            if earlier["status"] != "finished" and not _is_live(folder):
+                note = f"the unfinished run {folder} differs ({changes})"
+        elif is_complete(earlier) and (unknown := _unrecorded(record, earlier)):
+            note = f"the record in {folder} does not say whether {unknown[0].removesuffix('._code_')} was the same"
+        else:
+            up_to_date = not kept_defaults(record, earlier)
+            matches.append((same_data, up_to_date, is_complete(earlier), earlier["seconds"]["total"], folder))
     if note and not matches:
-        print(note, file=sys.stderr)
+        print(f"note: {note}, so a new run starts.", file=sys.stderr)
     return max(matches)[-1] if matches else None
 
 
+def _is_live(folder: Path) -> bool:
+    try:
+        with FileLock(folder / ".lock", blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
 def _require_same_run(record: Record, earlier: Record, folder: Path) -> None:
-    advice = "Nothing was changed. Restore it, or start afresh without resume."
     if changes := _changes(record, earlier):
         began = f"It began as: {earlier['environment']['command']}"
-        raise ConfigError(f"Cannot resume {folder}: the config has changed ({changes}). {advice}\n{began}")
-    if data_fingerprint(record) != data_fingerprint(earlier):
-        raise DataError(f"Cannot resume {folder}: the data set has changed since that run began. {advice}")
+        raise ConfigError(f"Cannot resume {folder}: the run has changed ({changes}). {_ADVICE}\n{began}")
+    if kept := kept_defaults(record, earlier):
+        values = ", ".join(f"{key}={'null' if value is None else value}" for key, value in kept.items())
+        print(f"note: {folder} keeps the defaults that it began with: {values}.", file=sys.stderr)

@@ -13,6 +13,8 @@ class AGEM(Projecting):
     optimiser sees it, so the constraint is exact for the step only under plain SGD.
     """
 
+    trains_all_outputs = True
+
     @checked
     def __init__(self, capacity: PositiveInt = 500, batch_size: PositiveInt = 128) -> None:
         super().__init__(capacity)

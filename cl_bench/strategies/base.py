@@ -78,6 +78,8 @@ class Strategy(Configurable, Stateful):
     """What the strategy does that may clash with another. Checked before training."""
     resets_optimizer: bool = False
     """Whether each task starts without the optimiser's momentum, whatever `train.keep_optimizer` says."""
+    trains_all_outputs: bool = False
+    """Whether, by default, the outputs of classes yet to come are in the loss too."""
     transient: tuple[str, ...] = ("spec",)
     spec: Spec
     rng: np.random.Generator

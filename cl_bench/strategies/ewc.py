@@ -3,6 +3,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from cl_bench.models import Classifier
 from cl_bench.options import Fraction, checked
 from cl_bench.strategies.base import Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.fisher import FisherKind, fisher_diagonal
 from cl_bench.strategies.parts.penalty import QuadraticPenalty
 
@@ -16,10 +17,12 @@ class EWC(QuadraticPenalty):
     Departs from the paper: by default the Fisher is exact, over the whole task, and not sampled.
     """
 
+    strength = Default(1e4)
+
     @checked
     def __init__(
         self,
-        strength: NonNegativeFloat = 1e4,
+        strength: NonNegativeFloat | None = None,
         fisher: FisherKind = "exact",
         decay: Fraction | None = None,
         samples: PositiveInt | None = None,

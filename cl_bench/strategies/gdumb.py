@@ -7,6 +7,7 @@ from cl_bench.models import Classifier
 from cl_bench.options import checked
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Strategy, Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.memory import Memory
 
 
@@ -19,12 +20,13 @@ class GDumb(Strategy):
     Departs from the paper: no CutMix and no warm restarts, and each class is a uniform sample of its stream.
     """
 
+    passes = Default(30)
     roles = frozenset({"chooses_data"})
     resets_optimizer = True
     transient = ("untrained",)
 
     @checked
-    def __init__(self, capacity: PositiveInt = 500, passes: PositiveInt = 30) -> None:
+    def __init__(self, capacity: PositiveInt = 500, passes: PositiveInt | None = None) -> None:
         self.memory = Memory(capacity, "class_balanced")
         self.passes = passes
 

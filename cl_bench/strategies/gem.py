@@ -9,6 +9,7 @@ from cl_bench.models import Classifier
 from cl_bench.options import checked
 from cl_bench.scenarios import Samples
 from cl_bench.strategies.base import Step, Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.projection import Projecting, add_to_gradients, dot, gram_matrix
 
 
@@ -21,10 +22,11 @@ class GEM(Projecting):
     Departs from the paper: a task's memory is a class-balanced random sample, and not its last samples.
     """
 
+    margin = Default(0.5)
     transient = ("episodes",)
 
     @checked
-    def __init__(self, capacity: PositiveInt = 500, margin: NonNegativeFloat = 0.5) -> None:
+    def __init__(self, capacity: PositiveInt = 500, margin: NonNegativeFloat | None = None) -> None:
         super().__init__(capacity)
         self.margin = margin
 

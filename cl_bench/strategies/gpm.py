@@ -13,6 +13,7 @@ from cl_bench.models.heads import TaskHeads
 from cl_bench.options import Fraction, checked
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Strategy, Task
+from cl_bench.strategies.default import Default
 
 
 class GPM(Strategy):
@@ -26,12 +27,13 @@ class GPM(Strategy):
     is the same, and it keeps the guarantee under Adam, momentum and weight decay.
     """
 
+    threshold = Default(0.9)
     needs = frozenset({"boundaries"})
     roles = frozenset({"isolates"})
     transient = ("layers",)
 
     @checked
-    def __init__(self, threshold: Fraction = 0.9, samples: PositiveInt = 300) -> None:
+    def __init__(self, threshold: Fraction | None = None, samples: PositiveInt = 300) -> None:
         self.threshold = threshold
         self.samples = samples
         self.bases: dict[str, Tensor] = {}

@@ -5,34 +5,48 @@ from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one
 
 from cl_bench.models import MASKED, Classifier
 from cl_bench.options import checked
-from cl_bench.scenarios import Samples
+from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.distillation import Distilling
 from cl_bench.strategies.parts.herding import add_exemplars, unit_features
 from cl_bench.strategies.parts.memory import Memory
+
+
+def _enough_room(icarl: "ICaRL") -> int:
+    classes = sum(map(len, icarl.spec.task_outputs))
+    return max(500, classes) if icarl.per_class is None else icarl.per_class * classes
 
 
 class ICaRL(Distilling):
     """Herded exemplars, distillation through sigmoids, and prediction by the nearest mean of exemplars.
 
     Rebuffi et al. 2017, "iCaRL: incremental classifier and representation learning". The classes seen so
-    far share `capacity`, unless `per_class` fixes each one's part of it. A `temperature` above 1 softens
-    the teacher, as van de Ven et al. 2022 do.
+    far share `capacity`, unless `per_class` fixes each one's part of it. By default there is room for that
+    many of every class, or else for 500 in all. A `temperature` above 1 softens the teacher, as van de Ven
+    et al. 2022 do.
 
     Departs from the paper, which has only the class setting: where a task reuses old outputs, its own
     samples are trained on their labels, and each task's classes have means of their own.
     """
 
+    capacity = Default(_enough_room)
     roles = frozenset({"chooses_data", "replaces_loss"})
     means: Tensor | None = None
 
     @checked
     def __init__(
-        self, capacity: PositiveInt = 500, per_class: PositiveInt | None = None, temperature: PositiveFloat = 1.0
+        self,
+        capacity: PositiveInt | None = None,
+        per_class: PositiveInt | None = None,
+        temperature: PositiveFloat = 1.0,
     ) -> None:
-        self.memory = Memory(capacity)
+        self.capacity = capacity
         self.per_class = per_class
         self.temperature = temperature
+
+    def setup(self, model: Classifier, spec: Spec) -> None:
+        self.memory = Memory(self.capacity)
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         return data.load().join(self.memory.contents()).as_samples() if self.memory else data

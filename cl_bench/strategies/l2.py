@@ -5,6 +5,7 @@ from cl_bench.models import Classifier
 from cl_bench.options import checked
 from cl_bench.scenarios import Samples
 from cl_bench.strategies.base import Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.penalty import QuadraticPenalty
 
 
@@ -14,8 +15,10 @@ class L2(QuadraticPenalty):
     The baseline of Kirkpatrick et al. 2017: EWC with every importance 1. Heads still to come are left free.
     """
 
+    strength = Default(0.1)
+
     @checked
-    def __init__(self, strength: NonNegativeFloat = 0.1) -> None:
+    def __init__(self, strength: NonNegativeFloat | None = None) -> None:
         super().__init__(strength)
 
     def end_task(self, model: Classifier, task: Task) -> None:

@@ -7,6 +7,7 @@ from cl_bench.models.lora import LoRALayer
 from cl_bench.options import Name, checked
 from cl_bench.scenarios import Spec
 from cl_bench.strategies.base import Step
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.experts import TaskExperts
 
 
@@ -21,13 +22,14 @@ class LoRA(TaskExperts):
     Departs from the paper: without pretrained weights, the base is what the first task learned.
     """
 
+    scale = Default(4.0)
     transient = ("layers",)
 
     @checked
     def __init__(
         self,
         rank: PositiveInt = 8,
-        scale: PositiveFloat = 4.0,
+        scale: PositiveFloat | None = None,
         targets: list[Name] | None = None,
         orthogonal: bool = False,
     ) -> None:

@@ -7,6 +7,7 @@ from cl_bench.models import MASKED, Classifier
 from cl_bench.models.heads import TaskHeads
 from cl_bench.options import checked
 from cl_bench.strategies.base import Step
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.distillation import Distilling
 
 
@@ -20,10 +21,12 @@ class LwF(Distilling):
     Departs from the paper: there is no warm-up of the new head.
     """
 
+    strength = Default(1.0)
+
     @checked
     def __init__(
         self,
-        strength: NonNegativeFloat = 1.0,
+        strength: NonNegativeFloat | None = None,
         temperature: PositiveFloat = 2.0,
         per_old_task: bool = True,
         outputs: Literal["old", "all"] = "old",

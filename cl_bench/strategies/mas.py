@@ -6,6 +6,7 @@ from torch import Tensor
 from cl_bench.models import MASKED, Classifier
 from cl_bench.options import checked
 from cl_bench.strategies.base import Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.penalty import QuadraticPenalty
 from cl_bench.strategies.parts.sensitivity import gradient_moment
 
@@ -17,9 +18,12 @@ class MAS(QuadraticPenalty):
     lambda, with no factor of one half. `samples` limits the estimate to a random subset of each task.
     """
 
+    strength = Default(0.1)
+    factor = 2
+
     @checked
-    def __init__(self, strength: NonNegativeFloat = 0.1, samples: PositiveInt | None = None) -> None:
-        super().__init__(2 * strength)
+    def __init__(self, strength: NonNegativeFloat | None = None, samples: PositiveInt | None = None) -> None:
+        super().__init__(strength)
         self.samples = samples
 
     def end_task(self, model: Classifier, task: Task) -> None:

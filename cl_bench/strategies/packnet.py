@@ -7,6 +7,7 @@ from cl_bench.models.packing import Packed
 from cl_bench.options import Share, checked
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.experts import TaskExperts
 
 
@@ -20,11 +21,12 @@ class PackNet(TaskExperts):
     Departs from the paper: retraining is the last share `retrain` of the task's budget, and not extra.
     """
 
+    retrain = Default(0.5)
     resets_optimizer = True
     transient = ("packs",)
 
     @checked
-    def __init__(self, prune: Share | None = None, retrain: Share = 0.5) -> None:
+    def __init__(self, prune: Share | None = None, retrain: Share | None = None) -> None:
         self.prune = prune
         self.retrain = retrain
 

@@ -6,6 +6,7 @@ from cl_bench.models import Classifier
 from cl_bench.options import checked
 from cl_bench.scenarios import Samples
 from cl_bench.strategies.base import Step, Task
+from cl_bench.strategies.default import Default
 from cl_bench.strategies.parts.penalty import QuadraticPenalty
 
 
@@ -19,11 +20,13 @@ class SI(QuadraticPenalty):
     van de Ven and Tolias 2019; and a negative contribution counts as 0, as it would repel the weight.
     """
 
+    strength = Default(1000.0)
+    factor = 2
     transient = ("weights",)
 
     @checked
-    def __init__(self, strength: NonNegativeFloat = 1000.0, damping: PositiveFloat = 0.1) -> None:
-        super().__init__(2 * strength)
+    def __init__(self, strength: NonNegativeFloat | None = None, damping: PositiveFloat = 0.1) -> None:
+        super().__init__(strength)
         self.damping = damping
         self.start: dict[str, Tensor] = {}
         self.previous: dict[str, Tensor] = {}

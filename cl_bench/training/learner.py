@@ -1,6 +1,5 @@
 """Everything that learns: the model, the strategy, and the optimiser's running state."""
 
-import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,25 +10,19 @@ from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
 from cl_bench.models.classifier import weight_layers
 from cl_bench.scenarios import Spec
-from cl_bench.seeding import derived_seed
 from cl_bench.strategies.composite import Composite
-from cl_bench.training.randomness import seed_globals
 from cl_bench.training.settings import TrainSettings
 
-Backbone = nn.Module | Callable[[], nn.Module]
 OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
 
 class Learner:
     """`stage` is the index of the latest task begun."""
 
-    def __init__(self, backbone: Backbone, strategy: Composite, spec: Spec, settings: TrainSettings, seed: int) -> None:
-        # Before the strategy has drawn anything, so that strategies that share a seed share their weights.
-        seed_globals(derived_seed(seed, "weights"), spec.device)
-        module = copy.deepcopy(backbone) if isinstance(backbone, nn.Module) else backbone()
-        if not isinstance(module, nn.Module):
-            raise ConfigError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
-        self.model = Classifier(module, spec, seen_only=settings.outputs == "seen")
+    def __init__(
+        self, backbone: nn.Module, strategy: Composite, spec: Spec, settings: TrainSettings, seed: int
+    ) -> None:
+        self.model = Classifier(backbone, spec, seen_only=settings.outputs == "seen")
         if settings.init == "xavier":
             _xavier(self.model.head if self.model.pretrained else self.model)
         self.spec = spec

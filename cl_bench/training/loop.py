@@ -130,11 +130,11 @@ class TaskLoop:
             data, settings.batch_size, self.seed, task.index, shuffle=not in_order, lone_row_joins=batch_norm
         )
         blocks.pause_every = settings.eval_every
-        if settings.steps is None:
-            blocks.total_steps *= settings.epochs or 1
-        else:
-            evaluated = [stage for stage, column in enumerate(self.history.accuracies) if column[0] is not None]
-            blocks.total_steps = settings.steps * (task.index - max(evaluated, default=-1))
+        # A stage that was skipped leaves its steps to the next.
+        evaluated = [stage for stage, column in enumerate(self.history.accuracies) if column[0] is not None]
+        stages = task.index - max(evaluated, default=-1)
+        budget = blocks.steps_per_epoch * (settings.epochs or 1) if settings.steps is None else settings.steps * stages
+        blocks.total_steps = max(budget, (settings.min_steps or 0) * stages)
         return blocks
 
     def _fit(self, task: Task, data: Samples) -> int:

@@ -2,24 +2,28 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import NonNegativeFloat, PositiveInt, ValidationInfo, field_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
 
 from cl_bench.options import Section
 
+MIN_STEPS = 100
+"""The fewest steps per task under a default budget: one epoch of a small data set is too few to learn it."""
+
 
 class TrainSettings(Section):
-    """The budget is per task: `epochs` or `steps`, and one epoch if neither is given."""
+    """The budget is per task: `epochs` or `steps`, and one epoch if neither is given, but at least `min_steps`."""
 
     prefix: ClassVar[str] = "train."
 
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
+    min_steps: NonNegativeInt | None = None
     batch_size: PositiveInt = 128
     eval_batch_size: PositiveInt | None = None
     eval_every: PositiveInt | None = None
     keep_optimizer: bool = True
     schedule: Literal["constant", "cosine"] = "constant"
-    outputs: Literal["all", "seen"] = "all"
+    outputs: Literal["all", "seen"] | None = None
     init: Literal["default", "xavier"] = "default"
     checkpoint_seconds: NonNegativeFloat = 60.0
 

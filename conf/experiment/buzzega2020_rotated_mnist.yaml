@@ -11,7 +11,10 @@ model:
   hidden: [100, 100]
 optimizer:
   lr: "${by_strategy:{agem: 0.3},0.2}"
+budget:
+  min_steps: null
 train:
+  outputs: all
   init: xavier
 
 # Each applies when its strategy is chosen.

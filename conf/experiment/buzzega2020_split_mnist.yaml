@@ -10,7 +10,10 @@ model:
   hidden: [100, 100]
 optimizer:
   lr: "${by_strategy:{replay: 0.1, agem: 0.1},0.03}"
+budget:
+  min_steps: null
 train:
+  outputs: all
   batch_size: 10
   init: xavier
 

@@ -8,6 +8,7 @@ scenario:
 budget:
   epochs: null
   steps: 2000
+  min_steps: null
 train:
   # SI's figures are from van de Ven and Tolias 2019, which trained only the outputs seen so far.
   outputs: "${by_strategy:{si: seen, icarl: seen},all}"

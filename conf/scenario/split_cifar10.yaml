@@ -8,6 +8,8 @@ defaults:
 scenario:
   name: split_cifar10
   augment: true
+  # Without BatchNorm, raw colour pixels kill most hidden units. Other models bring their own scaling.
+  normalize: ${for_models:[MLP,CNN],[0.5,0.25]}
 
 budget:
   epochs: 5

@@ -9,6 +9,8 @@ scenario:
   name: split_cifar100
   tasks: 10
   augment: true
+  # Without BatchNorm, raw colour pixels kill most hidden units. Other models bring their own scaling.
+  normalize: ${for_models:[MLP,CNN],[0.5,0.25]}
 
 budget:
   epochs: 5

@@ -3,4 +3,4 @@
 _target_: cl_bench.strategies.DER
 capacity: 500
 batch_size: null # replayed samples per step; null: train.batch_size
-alpha: ${tuned:der.alpha,0.5}
+alpha: null # null: tuned for the setting, model and optimiser

@@ -3,5 +3,5 @@
 _target_: cl_bench.strategies.DERPP
 capacity: 500
 batch_size: null # replayed samples per step; null: train.batch_size
-alpha: ${tuned:derpp.alpha,0.5}
+alpha: null # null: tuned for the setting, model and optimiser
 beta: 0.5

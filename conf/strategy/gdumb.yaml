@@ -2,4 +2,4 @@
 # Trains a fresh model on a class-balanced memory alone.
 _target_: cl_bench.strategies.GDumb
 capacity: 500
-passes: ${tuned:gdumb.passes,30}
+passes: null # null: tuned for the setting, model and optimiser

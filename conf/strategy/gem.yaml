@@ -2,4 +2,4 @@
 # GEM: projects the gradient against every old task's memory.
 _target_: cl_bench.strategies.GEM
 capacity: 500
-margin: ${tuned:gem.margin,0.5}
+margin: null # null: tuned for the setting, model and optimiser

@@ -2,6 +2,6 @@
 # A low-rank adapter per task over a frozen base.
 _target_: cl_bench.strategies.LoRA
 rank: 8
-scale: ${tuned:lora.scale,4.0}
+scale: null # null: tuned for the setting, model and optimiser
 targets: null # parts of layer names, such as [qkv]; null: every Linear and Conv2d
 orthogonal: false

@@ -1,5 +1,5 @@
 # @package strategy.mas
 # Memory aware synapses: importance from the outputs' sensitivity.
 _target_: cl_bench.strategies.MAS
-strength: ${tuned:mas.strength,0.1}
+strength: null # null: tuned for the setting, model and optimiser
 samples: null # for the importance; null: the whole task

@@ -1,5 +1,5 @@
 # @package strategy.si
 # Synaptic intelligence: importance from each weight's path.
 _target_: cl_bench.strategies.SI
-strength: ${tuned:si.strength,1000.0}
+strength: null # null: tuned for the setting, model and optimiser
 damping: 0.1

@@ -50,6 +50,7 @@ class Workload:
         words = [f"strategy={self.strategy}", f"scenario={self.scenario}", f"scenario.setting={self.setting}"]
         words += [f"dataset={self.dataset}", f"model={self.model}"]
         words += [f"train.epochs={self.epochs}", f"train.batch_size={self.batch_size}", "train.schedule=constant"]
+        words.append("train.outputs=all")  # As in Avalanche and the bare loop
         words += [f"strategy.{self.strategy}.{option}" for option in self.options.split()]
         words.append(f"scenario.normalize={json.dumps(self.statistics)}")
         if self.small:

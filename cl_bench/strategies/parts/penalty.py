@@ -1,15 +1,18 @@
 """The quadratic penalty of the methods that tie weights to their old values."""
 
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Samples
 from cl_bench.strategies.base import Step, Strategy, Task
+from cl_bench.strategies.default import Default
 
 
 class QuadraticPenalty(Strategy):
-    """Adds `(strength / 2) * sum(importance * (w - anchor)^2)` per consolidated task.
+    """Adds `(factor * strength / 2) * sum(importance * (w - anchor)^2)` per consolidated task.
 
     A sum of diagonal quadratics is one quadratic plus a constant, so memory and time per step do not grow
     with the tasks. The gradient is added directly, which is several times cheaper than autograd.
@@ -18,14 +21,28 @@ class QuadraticPenalty(Strategy):
     it. Without that, any useful strength makes training diverge.
     """
 
+    strength = Default(1.0)
+    factor = 1
+    """2 for a method whose paper has no one half in its penalty."""
     needs = frozenset({"boundaries"})
     transient: tuple[str, ...] = ("_weights", "_applied")
 
-    def __init__(self, strength: float) -> None:
+    def __init__(self, strength: float | None) -> None:
         self.strength = strength
         self.importance: dict[str, Tensor] = {}
         self.anchor: dict[str, Tensor] = {}
         self.constant = 0.0
+
+    @property
+    def stiffness(self) -> float:
+        return self.factor * self.strength
+
+    def state_dict(self) -> dict[str, Any]:
+        # A checkpoint holds the stiffness under this name.
+        return {**super().state_dict(), "strength": self.stiffness}
+
+    def load_state_dict(self, state: dict[str, Any], model: nn.Module | None = None) -> None:
+        super().load_state_dict({**state, "strength": state["strength"] / self.factor}, model)
 
     @torch.no_grad()
     def consolidate(self, model: Classifier, importance: dict[str, Tensor], decay: float | None = None) -> None:
@@ -49,7 +66,7 @@ class QuadraticPenalty(Strategy):
             (importance * (model.get_parameter(name) - self.anchor[name]).square()).sum()
             for name, importance in self.importance.items()
         )
-        return torch.as_tensor(self.strength / 2 * sum(terms, self.constant))
+        return torch.as_tensor(self.stiffness / 2 * sum(terms, self.constant))
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         self._weights = {name: model.get_parameter(name) for name in self.importance}
@@ -59,7 +76,7 @@ class QuadraticPenalty(Strategy):
     def _stable_importance(self, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
         if not isinstance(optimizer, torch.optim.SGD) or not optimizer.defaults["lr"]:
             return self.importance
-        most = 1 / (self.strength * optimizer.defaults["lr"])
+        most = 1 / (self.stiffness * optimizer.defaults["lr"])
         return {name: importance.clamp(max=most) for name, importance in self.importance.items()}
 
     @torch.no_grad()
@@ -73,10 +90,10 @@ class QuadraticPenalty(Strategy):
         )
         self._applied = self._applied or self._stable_importance(step.optimizer)
         importance = [self._applied[name] for name in gradients]
-        torch._foreach_addcmul_(list(gradients.values()), importance, drift, self.strength)
+        torch._foreach_addcmul_(list(gradients.values()), importance, drift, self.stiffness)
         if step.log is not None:
             # From the drift at hand, as `penalty` would cost half a step.
             terms = (
                 (weights * moved).flatten() @ moved.flatten() for weights, moved in zip(importance, drift, strict=True)
             )
-            step.log[f"{self.name}_penalty"] = torch.as_tensor(self.strength / 2 * sum(terms, self.constant))
+            step.log[f"{self.name}_penalty"] = torch.as_tensor(self.stiffness / 2 * sum(terms, self.constant))

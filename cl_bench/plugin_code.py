@@ -1,0 +1,153 @@
+"""The code that users bring: which classes and functions are theirs, and what those refer to.
+
+It is read from the running objects and not from their files, which may have been edited since the import.
+"""
+
+import dis
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from importlib.metadata import entry_points, packages_distributions
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from cl_bench.options import Configurable
+
+ENTRY_POINT_GROUP = "cl_bench.configs"
+
+
+def is_built_in(definition: Any) -> bool:
+    return _package_of(definition) == "cl_bench"
+
+
+def is_users(definition: Any) -> bool:
+    """Whether a class, function or module is the user's own or a plugin's, and not a library's."""
+    return _is_users_package(_package_of(definition))
+
+
+def _package_of(definition: Any) -> str:
+    if isinstance(definition, FunctionType):
+        module = definition.__globals__.get("__name__")  # A decorator's wrapper bears the name of what it wraps.
+    else:
+        module = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
+    return (module or "").partition(".")[0]
+
+
+def _is_users_package(package: str) -> bool:
+    if package == "cl_bench":
+        return False
+    return not _is_installed(package) or package in _installed_plugins() or package in _extending(Configurable)
+
+
+def _extending(base: type) -> set[str]:
+    """The packages that have subclasses of `base`."""
+    return {package for kind in base.__subclasses__() for package in (_package_of(kind), *_extending(kind))}
+
+
+@functools.cache
+def _is_installed(package: str) -> bool:
+    """Whether it comes with Python, or an installer has copied it into place."""
+    try:
+        spec = importlib.util.find_spec(package)
+    except (ImportError, ValueError):  # A script or a notebook
+        return False
+    if spec is None or package == "__main__":
+        return False
+    if package in sys.stdlib_module_names:
+        return True
+    folder = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or "")).parent
+    if any(folder.glob(f"{package}-*.dist-info")):
+        return True
+    return any(folder.glob("*.dist-info")) and package in _distributed_packages()
+
+
+@functools.cache
+def _distributed_packages() -> set[str]:
+    return set(packages_distributions())
+
+
+@functools.cache
+def _installed_plugins() -> set[str]:
+    return {entry.module.partition(".")[0] for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def instructions(function: FunctionType) -> list[tuple[str, str]]:
+    """What a function does, without its comments, its docstring or its place in the file."""
+    return [
+        (instruction.opname, _argument(instruction.argval))
+        for code in _nested(function.__code__)
+        for instruction in dis.get_instructions(code)
+        if instruction.opname != "NOP"
+    ]
+
+
+def _argument(value: object) -> str:
+    if isinstance(value, CodeType):
+        return value.co_name
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def variables(function: FunctionType) -> dict[str, Any]:
+    """By name, all that a function reads from outside its body: closure, globals, imports and default arguments."""
+    steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
+    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    found = {name: value for name, value in function.__globals__.items() if name in read}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # A variable that has no value yet
+            found[name] = cell.cell_contents
+    for position, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level = next(before.argval for before in reversed(steps[:position]) if type(before.argval) is int)
+            found |= _imported("." * level + step.argval, function.__globals__.get("__package__"))
+    for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
+        if parameter.default is not inspect.Parameter.empty:
+            found[f"{function.__qualname__}({name})"] = parameter.default
+    attributes = {name for code in _nested(function.__code__) for name in code.co_names}
+    return dict(_through_modules(found, attributes, set()))
+
+
+def _imported(name: str, package: str | None) -> dict[str, ModuleType]:
+    """A module of the user's that a function imports only when it is called."""
+    with suppress(ImportError):
+        if name.startswith(".") or _is_users_package(name.partition(".")[0]):
+            return {name: import_module(name, package)}
+    return {}
+
+
+def _through_modules(found: dict[str, Any], attributes: set[str], seen: set[str]) -> Iterator[tuple[str, Any]]:
+    """With the attributes that are read from a module of the user's in place of that module."""
+    for name, value in found.items():
+        if not isinstance(value, ModuleType) or not is_users(value):
+            yield name, value
+        elif value.__name__ not in seen:
+            inner = {f"{name}.{key}": item for key, item in vars(value).items() if key in attributes}
+            yield from _through_modules(inner, attributes, {*seen, value.__name__})
+
+
+def members(kind: type) -> dict[str, Any]:
+    """By name, the methods and attributes that a class defines itself, but for those that it lists as `transient`."""
+    found = {}
+    for name, value in vars(kind).items():
+        python_keeps_it = name.startswith(("__", "_abc_")) and not inspect.isfunction(value)
+        if python_keeps_it or name in getattr(kind, "transient", ()):
+            continue
+        if isinstance(value, property):
+            value = [value.fget, value.fset]
+        elif isinstance(value, staticmethod | classmethod):
+            value = value.__func__
+        elif isinstance(value, functools.cached_property):
+            value = value.func
+        found[f"{kind.__name__}.{name}"] = value
+    return found

@@ -1,0 +1,76 @@
+"""What the first records of format 1 left unsaid: which values were defaults, and the options added since."""
+
+import shlex
+from typing import Any
+
+from cl_bench.dotted import set_value, value_at
+
+# The defaults of runs made from Python. Those of the command line depended on the scenario.
+_OPTION_DEFAULTS = {
+    "DER": ("alpha", 0.5),
+    "DERPP": ("alpha", 0.5),
+    "EWC": ("strength", 1e4),
+    "GDumb": ("passes", 30),
+    "GEM": ("margin", 0.5),
+    "GPM": ("threshold", 0.9),
+    "ICaRL": ("capacity", 500),
+    "L2": ("strength", 0.1),
+    "LoRA": ("scale", 4.0),
+    "LwF": ("strength", 1.0),
+    "MAS": ("strength", 0.1),
+    "PackNet": ("retrain", 0.5),
+    "SI": ("strength", 1000.0),
+}
+
+
+def is_early(record: dict[str, Any]) -> bool:
+    """Such a record has no fingerprints of given weights or of plugins' code."""
+    return "defaults" not in record
+
+
+def state_added_options(record: dict[str, Any]) -> None:
+    """Give an early record's config the options that did not exist yet, at the values that it ran with."""
+    if is_early(record):
+        for key, value in _added_options(record).items():
+            set_value(record["config"], key, value)
+
+
+def _added_options(record: dict[str, Any]) -> dict[str, Any]:
+    config, added = record["config"], {}
+    if config.get("train", {}).get("outputs") == "seen":
+        for name, kind in _built_in_strategies(record).items():
+            if kind in ("DER", "DERPP"):
+                added[f"strategy.{name}.ignore_unseen"] = True
+    return added
+
+
+def _built_in_strategies(record: dict[str, Any]) -> dict[str, str]:
+    targets = {name: node.get("_target_", "") for name, node in record["config"].get("strategy", {}).items()}
+    return {name: target.rpartition(".")[2] for name, target in targets.items() if target.startswith("cl_bench.")}
+
+
+def shared_defaults(early: dict[str, Any], record: dict[str, Any]) -> set[str]:
+    """The keys that an early run had at their defaults, and that a run of today leaves to theirs."""
+    config = early["config"]
+    if "train" not in config:
+        return set()
+    values = {"train.outputs": (config["train"]["outputs"], "all"), "train.min_steps": (None, None)}
+    for name, kind in _built_in_strategies(early).items():
+        if kind in _OPTION_DEFAULTS:
+            option, default = _OPTION_DEFAULTS[kind]
+            values[f"strategy.{name}.{option}"] = config["strategy"][name].get(option), default
+    added = {key for key in _added_options(early) if value_at(record["config"], key) is None}
+    unset = values.keys() & record["defaults"]
+    if "workers" not in config:  # Made from Python
+        return added | {key for key in unset if values[key][0] == values[key][1]}
+    typed_then, typed_now = _typed(early["environment"]["command"]), _typed(record["environment"]["command"])
+    if typed_then.get("experiment") != typed_now.get("experiment"):  # Its file may have set any key.
+        return added
+    if early["scenario"].startswith("split_cifar") and "scenario.normalize" not in typed_now:
+        unset.add("scenario.normalize")
+    return added | (unset - typed_then.keys())
+
+
+def _typed(command: str) -> dict[str, str]:
+    pairs = (word.lstrip("+").partition("=") for word in shlex.split(command))
+    return {key: value for key, _, value in pairs}
