@@ -33,7 +33,9 @@ vandeven2022_split_mnist:
     transcription; SI is from van de Ven and Tolias 2019. The spread is a standard error over 20 seeds.
   spread_is_of_runs: null
   seeds: 3
-  more_seeds: { task: { naive: 20 } }
+  more_seeds:
+    task: { naive: 20 }
+    domain: { naive: 20, ewc: 20, si: 20, lwf: 20, agem: 20 }
   notes:
     - >-
       `naive` in the task setting has the paper's 20 seeds. Rounding alone moves one of its runs by five points, and its

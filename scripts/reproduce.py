@@ -19,16 +19,20 @@ from cl_bench.results.comparison.grouping import gather
 HERE = Path(__file__).resolve().parent
 PUBLISHED = yaml.safe_load((HERE / "published.yaml").read_bytes())
 NOT_RUN = "(not run)"
+WIDEST_ALLOWANCE = 5.0
 
 INTRODUCTION = """\
 # Published results, reproduced
 
 `python scripts/reproduce.py` runs every cell below and writes this page from the records; it takes about
-half an hour on two cores. The expected values are in `scripts/published.yaml`.
+an hour on two cores. The expected values are in `scripts/published.yaml`.
 
 Figures are final average accuracy on the test set, in %. Ours are the mean ± standard error over seeds
-0, 1, 2 and so on, with the paper's settings and no tuning. A cell **holds** when the two means are within
-three combined standard errors, or within one point if that is wider. {held} of {cells} cells hold.
+0, 1, 2 and so on, with the paper's settings and no tuning. The two means are allowed to differ by three
+combined standard errors, or by one point if that is wider. A cell beyond its allowance is a **miss**. A cell
+within it **holds**, unless the allowance is over 5 points: then it is **inconclusive**.
+
+Of {cells} cells, **{held} hold, {inconclusive} are inconclusive and {missed} miss.**
 """
 
 
@@ -56,6 +60,12 @@ def tolerance(experiment: str, setting: str, strategy: str, ours: list[float]) -
     return max(1.0, 3 * math.hypot(published_error, standard_error(ours)))
 
 
+def verdict(difference: float, allowed: float) -> str:
+    if abs(difference) > allowed:
+        return "**miss**"
+    return "holds" if allowed <= WIDEST_ALLOWANCE else "inconclusive"
+
+
 def table_row(experiment: str, setting: str, strategy: str, output_dir: Path) -> dict[str, Any]:
     mean, spread = PUBLISHED[experiment]["cells"][setting][strategy]
     ours = accuracies(experiment, setting, strategy, output_dir)
@@ -75,7 +85,7 @@ def table_row(experiment: str, setting: str, strategy: str, output_dir: Path) ->
         "seeds": len(ours),
         "difference": f"{difference:+.2f}",
         "allowed": f"{allowed:.2f}",
-        "verdict": "holds" if abs(difference) <= allowed else "**miss**",
+        "verdict": verdict(difference, allowed),
         "command": f"`python -m cl_bench -m {overrides}`",
     }
 
@@ -91,9 +101,13 @@ def page(output_dir: Path) -> str:
         verdicts += [row["verdict"] for row in rows]
         body = tabulate(rows, "keys", "github", disable_numparse=True)
         sections += [f"## `{experiment}`", table["source"], body, *table.get("notes", [])]
-    return (
-        "\n\n".join([INTRODUCTION.format(held=verdicts.count("holds"), cells=len(verdicts)).strip(), *sections]) + "\n"
+    introduction = INTRODUCTION.format(
+        cells=len(verdicts),
+        held=verdicts.count("holds"),
+        inconclusive=verdicts.count("inconclusive"),
+        missed=verdicts.count("**miss**"),
     )
+    return "\n\n".join([introduction.strip(), *sections]) + "\n"
 
 
 def main() -> None:
