@@ -25,6 +25,22 @@ def test_the_reference_matrix():
     assert metrics.average_accuracy([row[:2] for row in MATRIX]) == pytest.approx(0.85)
 
 
+def test_accuracy_over_samples_on_the_reference_matrix():
+    sizes = [600, 300, 100]
+    assert metrics.final_accuracy(MATRIX, sizes) == pytest.approx(0.65)
+    assert metrics.average_incremental_accuracy(MATRIX, sizes) == pytest.approx((0.6 + 780 / 900 + 0.65) / 3)
+    assert metrics.final_accuracy([row[:2] for row in MATRIX], sizes) == pytest.approx(780 / 900)
+    assert metrics.final_accuracy([[None, 0.5], [None, 1]], [3, 1]) == 0.625
+    assert metrics.average_incremental_accuracy([[None, 0.5], [None, 1]], [3, 1]) is None
+    with pytest.raises(ValueError, match="for each task"):
+        metrics.final_accuracy(MATRIX, [600])
+
+
+@given(st.integers(1, 6).flatmap(lambda n: arrays(float, (n, n), elements=st.floats(0, 1))))
+def test_tasks_of_one_size_make_the_two_accuracies_one(matrix):
+    assert metrics.final_accuracy(matrix, [7] * len(matrix)) == pytest.approx(metrics.average_accuracy(matrix))
+
+
 @pytest.mark.parametrize("matrix", [[[0.9]], [[None, 0.9], [None, 0.9]]])
 def test_what_is_undefined_is_none(matrix):
     assert metrics.average_accuracy(matrix) == 0.9

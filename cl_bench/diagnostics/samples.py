@@ -1,6 +1,7 @@
 """Diagnostics about single samples: which are remembered, and which are lost."""
 
 import base64
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from torch.nn.functional import adaptive_avg_pool2d
 
 from cl_bench.diagnostics.base import Diagnostic
-from cl_bench.metrics import History, Stage
+from cl_bench.metrics import History, Quantity, Stage
 from cl_bench.strategies.parts.memory import Memory
 
 _EXAMPLES = 8
@@ -47,6 +48,8 @@ class MemoryComposition(Diagnostic):
 
 class Flips(Diagnostic):
     """The old tasks' test samples that each task turned from right to wrong, and from wrong to right."""
+
+    quantities: Mapping[str, Quantity] = {"samples_lost": Quantity("lower")}
 
     def measure(self, stage: Stage) -> dict[str, Any]:
         seen = range(stage.index + 1)

@@ -7,12 +7,15 @@ from cl_bench.metrics.fairness import Fairness
 from cl_bench.metrics.groups import group_counts, group_gap, group_rates, parity_gaps, wilson_interval, worst_group
 from cl_bench.metrics.matrix import (
     average_accuracy,
+    average_incremental_accuracy,
     backward_transfer,
+    final_accuracy,
     forgetting,
     forward_transfer,
     plasticity,
     stability,
 )
+from cl_bench.metrics.quantity import Quantity
 
 __all__ = [
     "Accuracy",
@@ -21,10 +24,13 @@ __all__ = [
     "Forgetting",
     "History",
     "Metric",
+    "Quantity",
     "Stage",
     "anytime_accuracy",
     "average_accuracy",
+    "average_incremental_accuracy",
     "backward_transfer",
+    "final_accuracy",
     "forgetting",
     "forward_transfer",
     "group_counts",

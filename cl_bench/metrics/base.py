@@ -10,11 +10,12 @@ import numpy as np
 from cl_bench.options import Configurable
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
     from matplotlib.figure import Figure
     from torch import Tensor
 
+    from cl_bench.metrics.quantity import Quantity
     from cl_bench.models import Classifier
     from cl_bench.scenarios import TaskSequence
     from cl_bench.strategies import Strategy
@@ -61,6 +62,8 @@ class History:
     summaries: list[dict[str, Any]] = field(default_factory=list)
     """The metrics as they stood after each stage."""
     measurements: dict[str, list[Any]] = field(default_factory=dict)
+    test_sizes: list[int] = field(default_factory=list)
+    """The number of test samples in each task."""
 
     @property
     def matrix(self) -> np.ndarray:
@@ -71,12 +74,17 @@ class History:
 class Metric(Configurable):
     """A metric keeps no state: the run stores what `measure` returns, and so it resumes without extra code.
 
+    >>> from cl_bench.metrics import Quantity
     >>> class WorstTask(Metric):
+    ...     quantities = {"worst_task_accuracy": Quantity("higher", "rate")}
+    ...
     ...     def summarise(self, history, measurements):
     ...         return {"worst_task_accuracy": history.matrix[: len(measurements), -1].min()}
     """
 
     needs_weights_before = False
+    quantities: Mapping[str, Quantity] = {}
+    """The direction and the unit of each entry that `summarise` gives. Tuning reads them before any run."""
 
     @property
     def name(self) -> str:
@@ -88,6 +96,10 @@ class Metric(Configurable):
     def summarise(self, history: History, measurements: list[Any]) -> dict[str, float | None]:
         """Entries for the record's `metrics`. Called after every stage; use None for what is undefined."""
         return {}
+
+    def declare(self, history: History) -> Mapping[str, Quantity]:
+        """The `quantities` that this run's record keeps. Override it where a unit depends on the run."""
+        return self.quantities
 
     def describe(self, history: History, measurements: list[Any]) -> dict[str, Any]:
         """Further top-level sections of the record."""

@@ -7,6 +7,7 @@
 ([0.9, 0.6, nan], 0.6, 0.3)
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,13 @@ def group_gap(rates: Any) -> float | None:
 
 def parity_gaps(counts: np.ndarray) -> dict[str, float | None]:
     """The gaps of Hardt, Price and Srebro 2016 and demographic parity, as Fairlearn defines the differences."""
-    rates = group_rates(counts)
-    positives, negatives = group_gap(rates["true_positive_rate"]), group_gap(rates["false_positive_rate"])
+    return gaps_of_rates(group_rates(counts))
+
+
+def gaps_of_rates(rates: Mapping[str, Any]) -> dict[str, float | None]:
+    """`parity_gaps`, from each group's rates. A rate that is NaN is left out of its gap."""
+    positives = group_gap(rates["true_positive_rate"])
+    negatives = group_gap(rates["false_positive_rate"])
     return {
         "equal_opportunity_gap": positives,
         "equalized_odds_gap": None if positives is None or negatives is None else max(positives, negatives),

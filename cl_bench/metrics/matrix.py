@@ -32,6 +32,33 @@ def average_accuracy(matrix: Any) -> float | None:
     return defined_mean(_seen(matrix)[:, -1])
 
 
+def stage_accuracies(matrix: Any, test_sizes: Any) -> list[float | None]:
+    """After each stage, the accuracy over all the test samples of the tasks seen by then.
+
+    `test_sizes` has each task's number of test samples.
+
+    >>> stage_accuracies([[1.0, 0.0], [0.0, 1.0]], test_sizes=[800, 200])
+    [1.0, 0.2]
+    """
+    seen = _seen(matrix)
+    sizes = np.asarray(test_sizes, dtype=float)
+    if sizes.ndim != 1 or len(sizes) < len(seen) or not (sizes > 0).all():
+        raise ValueError(f"Expected a positive number of test samples for each task, not {test_sizes!r}.")
+    sizes = sizes[: len(seen)]
+    accuracies = np.triu(seen * sizes[:, None]).sum(axis=0) / sizes.cumsum()
+    return [None if np.isnan(accuracy) else accuracy for accuracy in accuracies.tolist()]
+
+
+def final_accuracy(matrix: Any, test_sizes: Any) -> float | None:
+    """Accuracy over all the test samples of the tasks seen so far, after the last stage."""
+    return stage_accuracies(matrix, test_sizes)[-1]
+
+
+def average_incremental_accuracy(matrix: Any, test_sizes: Any) -> float | None:
+    """Mean of `final_accuracy` over the stages, the first included (Rebuffi et al. 2017)."""
+    return defined_mean(stage_accuracies(matrix, test_sizes))
+
+
 def plasticity(matrix: Any) -> float | None:
     """Mean accuracy on each task right after training on it."""
     return defined_mean(_seen(matrix).diagonal())

@@ -7,20 +7,24 @@ from pathlib import Path
 from tabulate import tabulate
 from tqdm import tqdm
 
+from cl_bench.results.headline import headline_curve
+from cl_bench.results.older import up_to_date
 from cl_bench.results.record import FILE_NAME, Record, is_online, method_name
 from cl_bench.results.run_log import View
-from cl_bench.results.wording import SETTINGS, percent, quantity
+from cl_bench.results.wording import (
+    MIN_SAMPLES_KEY,
+    RATES,
+    SETTINGS,
+    declared,
+    percent,
+    positive_class_note,
+    with_unit,
+    worst_groups,
+)
 
 _MOST_COLUMNS = 12
 _MOST_GROUPS = 20
 _FEW_STEPS = 20
-_RATES = {
-    "accuracy": "accuracy",
-    "true_positive_rate": "TPR",
-    "false_positive_rate": "FPR",
-    "precision": "precision",
-    "selection_rate": "selected",
-}
 
 
 def table(rows: list[list[str]], headers: list[str] | tuple[()] = ()) -> str:
@@ -63,11 +67,11 @@ class Console(View):
         if not (matrix := record.get("accuracy_matrix")):
             return
         stage = len(matrix[0])
-        seen = [row[-1] for row in matrix[:stage]]
-        if None not in seen:
+        so_far = headline_curve(record)[-1]
+        if so_far is not None:
             print(
                 f"task {stage}/{len(matrix)} ({textwrap.shorten(record['tasks'][stage - 1]['name'], 40)}): "
-                f"{percent(seen[-1])}% on it, {percent(sum(seen) / stage)}% on the tasks so far",
+                f"{percent(matrix[stage - 1][-1])}% on it, {percent(so_far)}% on the tasks so far",
                 flush=True,
             )
 
@@ -79,12 +83,14 @@ class Console(View):
 
 
 def summary(record: Record) -> str:
+    record = up_to_date(record)
     parts = [_online_summary(record) if is_online(record) else _matrix_table(record)]
-    if groups := record.get("groups"):
-        parts.append(_group_table(groups))
-    if record["metrics"]:
-        parts.append(table([[name, quantity(name, value)] for name, value in record["metrics"].items()]))
-    if not is_online(record) and record["config"]["train"]["steps"] is None:
+    if record.get("groups"):
+        lines = [_group_table(record), positive_class_note(record), _small_groups_note(record)]
+        parts.append("\n".join(filter(None, lines)))
+    if metrics := record["metrics"]:
+        parts.append(table([[name, with_unit(value, declared(record, name))] for name, value in metrics.items()]))
+    if not is_online(record) and _user_set_epochs(record):
         steps = [task["steps"] for task in record["tasks"] if task["steps"]]
         if steps and max(steps) < _FEW_STEPS:
             parts.append(
@@ -92,6 +98,11 @@ def summary(record: Record) -> str:
                 "Raise train.epochs, or lower train.batch_size."
             )
     return "\n\n".join(parts)
+
+
+def _user_set_epochs(record: Record) -> bool:
+    by_default = {"train.epochs", "train.min_steps"}.intersection(record.get("defaults", []))
+    return record["config"]["train"]["epochs"] is not None and not by_default
 
 
 def _online_summary(record: Record) -> str:
@@ -112,15 +123,17 @@ def _matrix_table(record: Record) -> str:
     return f"{title}\n{table(rows, ['task', *(str(stage + 1) for stage in stages)])}"
 
 
-def _group_table(groups: dict[str, Record]) -> str:
-    names = list(groups)
-    if len(names) > _MOST_GROUPS:
-        names = sorted((n for n in names if groups[n]["count"]), key=lambda n: groups[n]["accuracy"][-1])[:_MOST_GROUPS]
-    rates = {rate: heading for rate, heading in _RATES.items() if rate in groups[names[0]]}
-    rows = [
-        [name, f"{group['count']:,}", *(_with_interval(group, rate) for rate in rates), percent(group["forgetting"])]
-        for name, group in zip(names, map(groups.__getitem__, names), strict=True)
-    ]
+def _group_table(record: Record) -> str:
+    groups = record["groups"]
+    names = worst_groups(record, _MOST_GROUPS) if len(groups) > _MOST_GROUPS else list(groups)
+    rates = {rate: heading for rate, heading in RATES.items() if rate in groups[names[0]]}
+    left_out = record.get("small_groups", {}).get("left_out", {})
+    rows = []
+    for name in names:
+        group = groups[name]
+        cells = {rate: _with_interval(group, rate) for rate in rates} | {"forgetting": percent(group["forgetting"])}
+        marked = [f"*{text}" if rate in left_out.get(name, ()) else text for rate, text in cells.items()]
+        rows.append([name, f"{group['count']:,}", *marked])
     title = "group" if len(names) == len(groups) else f"worst {len(names)} of {len(groups)} groups"
     return "Per group, in %, with 95% intervals:\n" + table(rows, [title, "samples", *rates.values(), "forgetting"])
 
@@ -128,3 +141,20 @@ def _group_table(groups: dict[str, Record]) -> str:
 def _with_interval(group: Record, rate: str) -> str:
     low, high = group["ci95"][rate][-1]
     return percent(group[rate][-1], 1) + ("" if low is None else f" [{percent(low, 1)}, {percent(high, 1)}]")
+
+
+def _small_groups_note(record: Record) -> str | None:
+    small = record.get("small_groups")
+    if not small or not small["left_out"]:
+        return None
+    entries = []
+    for name, rates in small["left_out"].items():
+        # Where the whole group is too small, so is each of its rates.
+        only = "" if "accuracy" in rates else f" ({', '.join(RATES.get(rate, rate) for rate in rates)})"
+        entries.append(name + only)
+    more = f", and {len(entries) - _MOST_GROUPS} more" if len(entries) > _MOST_GROUPS else ""
+    return textwrap.fill(
+        f"* Too small to judge, with fewer than {small['minimum']} samples ({MIN_SAMPLES_KEY}), and so left out of "
+        f"the worst group and the gaps: {', '.join(entries[:_MOST_GROUPS])}{more}.",
+        100,
+    )

@@ -8,16 +8,22 @@ import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from cl_bench.metrics.fairness import GAPS
+from cl_bench.results.headline import headline, headline_curve
 from cl_bench.results.record import Record, method_name, problem_name
 from cl_bench.results.run_log import View
+from cl_bench.results.wording import positive_class_note, too_small, worst_groups
 
 # Names come from users, so a dollar sign in one is not the start of a formula.
 STYLE: Any = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
 Drawing = Callable[[Figure, Record], object]
 _MOST_LABELS = 12
 _MOST_BARS = 30
+_GREY = "#999999"
+_FORGOTTEN = "#f4b183"
 
 
 def new_figure(width: float = 6.4, height: float = 4.2) -> Figure:
@@ -25,8 +31,8 @@ def new_figure(width: float = 6.4, height: float = 4.2) -> Figure:
     return Figure(figsize=(width, height), dpi=120, layout="constrained")
 
 
-def legend_beside(axes: Axes) -> None:
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+def legend_beside(axes: Axes, handles: list[Patch] | None = None) -> None:
+    axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def short(name: str, width: int = 18) -> str:
@@ -76,8 +82,8 @@ def draw_task_curves(axes: Axes, record: Record) -> None:
             else {"color": colormaps["viridis"](task / size), "marker": ".", "alpha": 0.6}
         )
         axes.plot(stages[task:], matrix[task, task:], **style)
-    average = [matrix[: stage + 1, stage].mean() for stage in range(size)]
-    axes.plot(stages, average, "k--", marker="_", label="average so far")
+    label = "all samples so far" if headline(record) == "final_accuracy" else "average so far"
+    axes.plot(stages, _percentages(headline_curve(record)), "k--", marker="_", label=label)
     _stage_axis(axes, size)
     axes.set_ylabel("accuracy (%)")
     axes.grid(alpha=0.3)
@@ -89,19 +95,26 @@ def draw_groups(axes: Axes, record: Record) -> None:
     names = list(groups)
     axes.set(xlabel="group", ylabel="accuracy (%)", ylim=(0, 100))
     if len(names) > _MOST_BARS:
-        names = sorted(names, key=lambda name: groups[name]["accuracy"][-1])[:_MOST_BARS]
+        names = worst_groups(record, _MOST_BARS)
         axes.set_xlabel(f"the worst {_MOST_BARS} of {len(groups)} groups")
     final = _percentages([groups[name]["accuracy"][-1] for name in names])
     lost = np.nan_to_num(_percentages([groups[name]["forgetting"] for name in names])).clip(0, 100 - final)
-    bars = axes.bar(range(len(names)), final, label="final")
-    axes.bar(range(len(names)), lost, bottom=final, color="#f4b183", label="forgotten")
+    small = np.isin(names, list(too_small(record)))
+    bars = axes.bar(range(len(names)), final, color=np.where(small, _GREY, "C0"))
+    axes.bar(range(len(names)), np.where(small, 0, lost), bottom=final, color=_FORGOTTEN)
+    key = [Patch(color="C0", label="final"), Patch(color=_FORGOTTEN, label="forgotten")]
+    if small.any():
+        key.append(
+            Patch(color=_GREY, label=f"* too small to judge:\nunder {record['small_groups']['minimum']} samples")
+        )
     if len(names) <= _MOST_LABELS:
         axes.bar_label(
             bars, [f"{v:.1f}" if v > 8 else "" for v in final], label_type="center", color="white", fontsize=8
         )
     crowded = len(names) * max(len(short(name)) for name in names) > 50
-    axes.set_xticks(range(len(names)), [short(name) for name in names], rotation=90 if crowded else 0)
-    legend_beside(axes)
+    labels = [short(name) + "*" * bool(marked) for name, marked in zip(names, small, strict=True)]
+    axes.set_xticks(range(len(names)), labels, rotation=90 if crowded else 0)
+    legend_beside(axes, key)
 
 
 def draw_stability_gap(axes: Axes, record: Record) -> None:
@@ -125,7 +138,7 @@ def draw_stability_gap(axes: Axes, record: Record) -> None:
 
 def draw_gaps(axes: Axes, record: Record) -> None:
     stages = record["curves"]["stage"]
-    gaps = [name for name in record["metrics"] if name.endswith("_gap")]
+    gaps = [name for name in GAPS if name in record["metrics"]]
     # Markers of falling size, as the odds gap often equals the opportunity gap.
     for order, name in enumerate(gaps):
         values = _percentages([stage.get(name) for stage in stages])
@@ -133,6 +146,10 @@ def draw_gaps(axes: Axes, record: Record) -> None:
         axes.plot(range(1, len(stages) + 1), values, marker="o", markersize=max(11 - 2.5 * order, 3), label=label)
     _stage_axis(axes, len(stages))
     axes.set(ylabel="highest minus lowest group (points)", ylim=(0, None))
+    notes = [positive_class_note(record)]
+    if small := record.get("small_groups"):
+        notes.append(f"Rates on under {small['minimum']} samples are left out.")
+    axes.set_title("\n".join(filter(None, notes)), fontsize=9, loc="left")
     axes.grid(alpha=0.3)
     legend_beside(axes)
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cl_bench.errors import ConfigError
-from cl_bench.metrics import History, Metric
+from cl_bench.metrics import History, Metric, Quantity
 from cl_bench.plain import plain
+from cl_bench.results.headline import headline_first
+from cl_bench.results.older import restate_stages
 from cl_bench.results.run_log import RunLog
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ class TaskRecorder:
     def __init__(self, log: RunLog, sequence: TaskSequence, metrics: Mapping[str, Metric]) -> None:
         self.log, self.sequence, self.metrics = log, sequence, metrics
         self.points_sent: dict[str, int] = {}
+        self.first_stage = True
 
     def on_steps(self, history: History, done: int, total: int) -> None:
         self._send_steps(history)
@@ -40,12 +44,18 @@ class TaskRecorder:
 
     def on_stage(self, history: History) -> None:
         summary, sections = self._apply_metrics(history)
-        history.summaries[len(history.steps) - 1 :] = [plain({"step": len(history.steps), **summary})]
+        del history.summaries[len(history.steps) - 1 :]
+        if self.first_stage and history.summaries and "final_accuracy" in summary:
+            # The run was resumed, and may have been begun by an older version.
+            so_far = self.log.record | sections | {"accuracy_matrix": history.matrix}
+            history.summaries = restate_stages(history.summaries, so_far)
+        self.first_stage = False
+        history.summaries.append(plain({"step": len(history.steps), **summary}))
         self.log.update(
             tasks=task_rows(self.sequence, history.steps),
             accuracy_matrix=history.matrix,
             untrained_accuracy=history.untrained,
-            metrics=summary,
+            metrics=headline_first(summary, self.log.record),
             **sections,
             seconds={"total": None, "train": history.train_seconds, "eval": history.eval_seconds},
             curves={"train": history.losses, "stage": history.summaries},
@@ -56,7 +66,7 @@ class TaskRecorder:
 
     def _apply_metrics(self, history: History) -> tuple[dict[str, Any], dict[str, Any]]:
         summary: dict[str, Any] = {}
-        sections: dict[str, Any] = {}
+        sections: dict[str, Any] = {"quantities": {}, "measured_by": {}}
         for name, metric in self.metrics.items() if history.accuracies[-1][0] is not None else ():
             entries = metric.summarise(history, history.measurements[name])
             if taken := entries.keys() & summary.keys():
@@ -65,6 +75,8 @@ class TaskRecorder:
                 if not isinstance(value, int | float | None):
                     raise ConfigError(f"The metric {name} reports {key}={value!r}, which is not a number or None.")
             summary |= entries
+            sections["quantities"] |= _declarations(name, metric.declare(history), entries)
+            sections["measured_by"] |= dict.fromkeys(entries, name)
             sections |= metric.describe(history, history.measurements[name])
         return summary, sections
 
@@ -84,6 +96,12 @@ class TaskRecorder:
     def _send(self, curve: str, points: Sequence[Any], convert: Callable[[Any], dict[str, Any]] = dict) -> None:
         self.log.send(curve, map(convert, points[self.points_sent.get(curve, 0) :]))
         self.points_sent[curve] = len(points)
+
+
+def _declarations(metric: str, declared: Mapping[str, Quantity], entries: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(declared, Mapping) or not all(isinstance(one, Quantity) for one in declared.values()):
+        raise ConfigError(f"The metric {metric} must declare a dict of cl_bench.metrics.Quantity, not {declared!r}.")
+    return {name: asdict(declared[name]) for name in entries if name in declared}
 
 
 def _column_point(series: dict[str, list[Any]], column: int) -> dict[str, Any]:

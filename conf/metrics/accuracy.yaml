@@ -1,3 +1,3 @@
 # @package metrics.accuracy
-# Average accuracy, plasticity and stability.
+# Final, average and average incremental accuracy, plasticity and stability.
 _target_: cl_bench.metrics.Accuracy

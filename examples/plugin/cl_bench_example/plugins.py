@@ -1,5 +1,6 @@
 """One plugin of each kind. Each has its YAML under conf/."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from cl_bench import Metric, Strategy
 from cl_bench.data import Dataset
-from cl_bench.metrics import History
+from cl_bench.metrics import History, Quantity
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Samples, Scenario, Slice
 from cl_bench.strategies import Task
@@ -56,6 +57,8 @@ class Gated(nn.Module):
 
 class WorstTask(Metric):
     """The lowest accuracy on any task seen so far."""
+
+    quantities: Mapping[str, Quantity] = {"worst_task_accuracy": Quantity("higher", "rate")}
 
     def summarise(self, history: History, measurements: list[Any]) -> dict[str, float | None]:
         return {"worst_task_accuracy": history.matrix[: len(measurements), -1].min()}
