@@ -65,10 +65,10 @@ def rows_of(cli, *arguments):
 def test_the_numbers(cli, real_runs):
     folder, results = real_runs
     rows = {row["strategy"]: row for row in rows_of(cli, folder)[0]}
-    scores = {name: np.array([run["metrics"]["average_accuracy"] for run in runs]) for name, runs in results.items()}
+    scores = {name: np.array([run["metrics"]["final_accuracy"] for run in runs]) for name, runs in results.items()}
     replay = rows["replay"]
     assert (replay["scenario"], replay["setting"], replay["dataset"], replay["n"]) == ("split", "class", "mnist_5k", 3)
-    assert replay["metrics"]["average_accuracy"]["mean"] == pytest.approx(scores["replay"].mean())
+    assert replay["metrics"]["final_accuracy"]["mean"] == pytest.approx(scores["replay"].mean())
     assert replay["versus_baseline"]["p"] == pytest.approx(stats.ttest_rel(scores["replay"], scores["naive"]).pvalue)
     assert replay["versus_baseline"]["p_holm"] >= replay["versus_baseline"]["p"]
     assert replay["gap_closed"] == pytest.approx(
@@ -83,11 +83,9 @@ def test_the_numbers(cli, real_runs):
 
 def test_the_terminal_table_has_the_headline_columns(cli, real_runs):
     headings, _, best = cli("compare", real_runs[0])[1].splitlines()[1:4]
-    assert headings.split()[:4] == ["method", "seeds", "accuracy", "%"]
+    assert headings.split()[:5] == ["method", "seeds", "final", "accuracy", "%"]
     assert headings.split()[-3:] == ["seconds", "memory", "MB"]
-    scores = max(
-        ([100 * run["metrics"]["average_accuracy"] for run in runs] for runs in real_runs[1].values()), key=sum
-    )
+    scores = max(([100 * run["metrics"]["final_accuracy"] for run in runs] for runs in real_runs[1].values()), key=sum)
     assert f"{np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}" in best
 
 

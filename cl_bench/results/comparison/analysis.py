@@ -1,144 +1,219 @@
-"""The comparison itself: a table of rows per problem."""
+"""The comparison itself: a table of ranked rows per protocol."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from cl_bench.errors import ConfigError
+from cl_bench.metrics.quantity import LOWER_RATE, Better, Quantity
 from cl_bench.results.comparison.grouping import Configuration
+from cl_bench.results.comparison.readings import Reading, read_metrics
+from cl_bench.results.comparison.references import References, training_differences
 from cl_bench.results.comparison.statistics import holm, paired_p_value, summarise
-from cl_bench.results.record import Record, name_fields
-from cl_bench.results.wording import lower_is_better
-
-_HEADLINES = ("average_accuracy", "accuracy", "dynamic_regret", "static_regret")
-_OF_THE_METHOD = ("strategy.", "learner.", "detector.", "adaptation.", "metrics.")
-_OF_THE_DATA = ("scenario.", "dataset.", "stream.", "data", "rounds", "repeats", "delay")
+from cl_bench.results.headline import ONLINE_HEADLINES, headline
+from cl_bench.results.record import Record, is_online, name_fields
+from cl_bench.results.wording import how_to_declare
 
 
 @dataclass
 class Row:
+    """A configuration in a table. `lacks_baseline` is set where the table has the baseline, but none for this row."""
+
     configuration: Configuration
-    metrics: dict[str, dict[str, Any]]
+    readings: dict[str, Reading]
     gap_closed: float | None = None
     versus: dict[str, Any] | None = None
+    lacks_baseline: bool = False
+
+    @cached_property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        return {name: reading.summary() for name, reading in self.readings.items()}
 
     def mean(self, metric: str) -> float | None:
         return self.metrics.get(metric, {}).get("mean")
 
-    def as_json(self) -> dict[str, Any]:
-        configuration = self.configuration
-        return {
-            **name_fields(configuration.first),
-            "evaluated_on": configuration.first.get("evaluated_on"),
-            "differs": configuration.differs,
-            "n": len(configuration.runs),
-            "seeds": list(configuration.runs),
-            "metrics": self.metrics,
-            "gap_closed": self.gap_closed,
-            "versus_baseline": self.versus,
-        }
+    def undefined_share(self, metric: str) -> float:
+        return self.readings[metric].undefined_share if metric in self.readings else 1.0
 
 
 @dataclass
 class Table:
-    """`rows` are ranked by `metric`, best first."""
+    """The rows of one protocol, ranked by `metric`, best first."""
 
-    problem: str
+    title: str
     metric: str
-    rows: list[Row]
+    headline: str
+    rows: list[Row] = field(default_factory=list)
+
+    @cached_property
+    def readings(self) -> dict[str, Reading]:
+        """A reading of each metric, for its name and its declaration."""
+        return {label: reading for row in self.rows for label, reading in row.readings.items()}
+
+    def quantity(self, metric: str) -> Quantity | None:
+        return self.readings[metric].quantity if metric in self.readings else None
+
+    def labels_of(self, name: str) -> list[str]:
+        """A metric has several if it was measured in several ways."""
+        return sorted(label for label, reading in self.readings.items() if name in (reading.name, label))
+
+    def as_json(self, row: Row) -> dict[str, Any]:
+        configuration = row.configuration
+        return {
+            **name_fields(configuration.first),
+            "evaluated_on": configuration.first.get("evaluated_on"),
+            "table": self.title,
+            "label": configuration.label,
+            "ranked_by": self.metric,
+            "differs": configuration.differs,
+            "n": len(configuration.repeats),
+            "seeds": list(configuration.repeats),
+            "metrics": row.metrics,
+            "gap_closed": row.gap_closed,
+            "versus_baseline": row.versus,
+        }
 
 
-def analyse(configurations: list[Configuration], baseline: str | None = None, metric: str | None = None) -> list[Table]:
-    """Without a `baseline`, methods are tested against naive where it was run."""
+def analyse(
+    configurations: list[Configuration],
+    baseline: str | None = None,
+    metric: str | None = None,
+    better: Better | None = None,
+) -> list[Table]:
+    """Without a `baseline`, methods are tested against naive where it was run; without a `metric`, by the headline.
+
+    `better` is the metric's direction, in place of the one that it declares.
+    """
     methods = {name for configuration in configurations for name in (configuration.method, configuration.label)}
     if baseline is not None and baseline not in methods:
         raise ConfigError(f"No run is of the baseline '{baseline}'. Choose from: {', '.join(sorted(methods))}.")
-    by_problem = defaultdict(list)
+    if better is not None and metric is None:
+        raise ConfigError("--better gives the direction of --metric, so name the metric too.")
+    by_protocol = defaultdict(list)
     for configuration in configurations:
-        by_problem[configuration.problem].append(configuration)
-    tables = [_table(problem, by_problem[problem], baseline or "naive", metric) for problem in sorted(by_problem)]
-    known = sorted({name for table in tables for row in table.rows for name in row.metrics})
-    if metric is not None and metric not in known:
+        by_protocol[configuration.protocol].append(configuration)
+    tables = [table for title in sorted(by_protocol) for table in _tables(title, by_protocol[title], metric)]
+    if metric is not None and not any(table.labels_of(metric) for table in tables):
+        known = sorted({label for table in tables for label in table.readings})
         raise ConfigError(f"No run has the metric '{metric}'. Choose from: {', '.join(known)}.")
+    for table in tables:
+        _set_against_baseline(table, baseline or "naive")
+        _rank(table, better)
     return tables
 
 
-def _values(record: Record) -> dict[str, float | None]:
-    return {**record["metrics"], "seconds": record["seconds"]["total"]}
+def _tables(title: str, configurations: list[Configuration], metric: str | None) -> list[Table]:
+    """One table, or if the ranked metric was measured in several ways, one for each of them."""
+    rows = [Row(*pair) for pair in zip(configurations, read_metrics(configurations), strict=True)]
+    leading = _headline([configuration.first for configuration in configurations])
+    _add_intransigence(rows)
+    whole = Table(title, metric or leading, leading, rows)
+    labels = whole.labels_of(whole.metric) or [metric or "seconds"]
+    tables = []
+    for label in labels:
+        members = [row for row in rows if label in row.readings or row.readings.keys().isdisjoint(labels)]
+        own_title = title if len(labels) == 1 else f"{title}, by {label}"
+        own_headline = label if label in whole.labels_of(leading) else leading
+        tables.append(Table(own_title, label, own_headline, [Row(row.configuration, row.readings) for row in members]))
+    return tables
 
 
-def _table(problem: str, configurations: list[Configuration], baseline: str, metric: str | None) -> Table:
-    rows = []
-    for configuration in configurations:
-        runs = [_values(record) for record in configuration.runs.values()]
-        names = dict.fromkeys(name for run in runs for name in run)
-        rows.append(Row(configuration, {name: summarise([run.get(name) for run in runs]) for name in names}))
-    if metric is None and any("retrainings" in row.metrics for row in rows):
-        metric = "total_cost"
-    metric = metric or next((name for name in _HEADLINES if any(row.mean(name) is not None for row in rows)), "seconds")
-    references = {name: _References(name, configurations) for name in (baseline, "naive", "joint", "cumulative")}
-    for row in rows:
-        own = row.configuration
-        row.gap_closed = _gap_closed(own, references["naive"].of(own), references["joint"].of(own))
-        if (cumulative := references["cumulative"].of(own)) is not None:
-            shortfalls = [theirs - ours for ours, theirs in _pairs(own, cumulative, _last_task_accuracy)]
-            row.metrics["intransigence"] = summarise(shortfalls)
-        if (other := references[baseline].of(own)) is not None and other is not own:
-            differences = [ours - theirs for ours, theirs in _pairs(own, other, lambda run: _values(run).get(metric))]
-            test = {"difference": summarise(differences), "p": paired_p_value(differences), "p_holm": None}
-            row.versus = {"baseline": other.label, "metric": metric, **test}
-    tests = [row.versus for row in rows if row.versus and row.versus["p"] is not None]
+def _headline(records: list[Record]) -> str:
+    names = {headline(record) for record in records}
+    return min(names, key=ONLINE_HEADLINES.index) if is_online(records[0]) else names.pop()
+
+
+def _rank(table: Table, better: Better | None) -> None:
+    """A row whose metric is undefined in some seeds comes after those that have it in more, whatever its mean."""
+    metric = table.metric
+    quantity = table.quantity(metric)
+    better = better or (quantity.better if quantity else None)
+    if better is None and metric in table.readings:
+        advice = "" if quantity else f" {how_to_declare(table.readings[metric].name)}"
+        raise ConfigError(f"{metric} declares no direction to rank by. Add --better higher or --better lower.{advice}")
+    sign = 1 if better == "lower" else -1
+    table.rows.sort(
+        key=lambda row: (row.undefined_share(metric), sign * (row.mean(metric) or 0), row.configuration.label)
+    )
+
+
+class _ReferenceRows:
+    """`References`, for the rows of a table."""
+
+    def __init__(self, name: str, rows: list[Row]) -> None:
+        self.references = References(name, [row.configuration for row in rows])
+        self.rows = {id(row.configuration): row for row in rows}
+
+    def of(self, row: Row) -> Row | None:
+        return self.rows.get(id(self.references.of(row.configuration)))
+
+
+def _set_against_baseline(table: Table, baseline: str) -> None:
+    baselines, naive, joint = (_ReferenceRows(name, table.rows) for name in (baseline, "naive", "joint"))
+    was_run = bool(baselines.references.of_method)
+    for row in table.rows:
+        if not is_online(row.configuration.first):
+            row.gap_closed = _gap_closed(table.headline, row, naive.of(row), joint.of(row))
+        other = baselines.of(row)
+        row.lacks_baseline = was_run and other is None
+        if other is not None and other is not row:
+            row.versus = _versus(table.metric, row, other)
+    tests = [row.versus for row in table.rows if row.versus and row.versus["p"] is not None]
     for versus, adjusted in zip(tests, holm([versus["p"] for versus in tests]), strict=True):
         versus["p_holm"] = adjusted
-    sign = 1 if lower_is_better(metric) else -1
-    rows.sort(key=lambda row: (row.mean(metric) is None, sign * (row.mean(metric) or 0), row.configuration.label))
-    return Table(problem, metric, rows)
 
 
-class _References:
-    """Finds, for a configuration, the runs of one method that it can fairly be set against.
-
-    Those have the same data, and the same training too if there are several to choose from.
-    """
-
-    def __init__(self, name: str, configurations: list[Configuration]) -> None:
-        self.by_data, self.by_training = defaultdict(list), defaultdict(list)
-        for found in (found for found in configurations if name in (found.method, found.label)):
-            self.by_data[self._data(found)].append(found)
-            self.by_training[self._training(found)].append(found)
-
-    @staticmethod
-    def _data(configuration: Configuration) -> str:
-        return repr(sorted(item for item in configuration.keys.items() if item[0].startswith(_OF_THE_DATA)))
-
-    @staticmethod
-    def _training(configuration: Configuration) -> str:
-        return repr(sorted(item for item in configuration.keys.items() if not item[0].startswith(_OF_THE_METHOD)))
-
-    def of(self, configuration: Configuration) -> Configuration | None:
-        if not self.by_data:
-            return None
-        found = self.by_training.get(self._training(configuration)) or self.by_data.get(self._data(configuration), [])
-        return found[0] if len(found) == 1 else None
+def _versus(metric: str, own: Row, other: Row) -> dict[str, Any]:
+    differences = []
+    # The seeds in which a metric is defined are not a fair sample of all.
+    if not own.undefined_share(metric) and not other.undefined_share(metric):
+        pairs = _pairs(own.readings[metric].values, other.readings[metric].values)
+        differences = [ours - theirs for ours, theirs in pairs]
+    return {
+        "baseline": other.configuration.label,
+        "method": other.configuration.method,
+        "trained_otherwise": training_differences(own.configuration, other.configuration),
+        "metric": metric,
+        "difference": summarise(differences),
+        "p": paired_p_value(differences),
+        "p_holm": None,
+    }
 
 
-def _pairs(first: Configuration, second: Configuration, read: Any) -> list[tuple[float, float]]:
-    """The two configurations' values at each seed where both are defined."""
-    pairs = [(read(run), read(second.runs[seed])) for seed, run in first.runs.items() if seed in second.runs]
-    return [pair for pair in pairs if None not in pair]
+def _pairs(first: dict[int, float | None], second: dict[int, float | None]) -> list[tuple[float, float]]:
+    """The two values at each seed where both are defined."""
+    pairs = [(value, second.get(seed)) for seed, value in first.items()]
+    return [(ours, theirs) for ours, theirs in pairs if ours is not None and theirs is not None]
 
 
-def _last_task_accuracy(record: Record) -> float | None:
-    """Undefined for a run such as joint's, which did not come to the last task from the one before."""
-    matrix = record.get("accuracy_matrix")
-    return matrix[-1][-1] if matrix and None not in matrix[-1] else None
+def _add_intransigence(rows: list[Row]) -> None:
+    references = References("cumulative", [row.configuration for row in rows])
+    for row in rows:
+        cumulative = references.of(row.configuration)
+        if cumulative is None:
+            continue
+        theirs = _last_task_accuracies(cumulative)
+        shortfalls: dict[int, float | None] = {}
+        for seed, ours in _last_task_accuracies(row.configuration).items():
+            best = theirs.get(seed)
+            if best is not None:
+                shortfalls[seed] = None if ours is None else best - ours
+        if shortfalls:
+            row.readings["intransigence"] = Reading("intransigence", LOWER_RATE, shortfalls)
 
 
-def _gap_closed(own: Configuration, naive: Configuration | None, joint: Configuration | None) -> float | None:
-    if naive is None or joint is None:
+def _last_task_accuracies(configuration: Configuration) -> dict[int, float | None]:
+    """By seed. Undefined for a run such as joint's, which did not come to the last task from the one before."""
+    accuracies: dict[int, float | None] = dict.fromkeys(configuration.diverged)
+    for seed, record in configuration.runs.items():
+        matrix = record.get("accuracy_matrix")
+        accuracies[seed] = matrix[-1][-1] if matrix and None not in matrix[-1] else None
+    return accuracies
+
+
+def _gap_closed(metric: str, own: Row, naive: Row | None, joint: Row | None) -> float | None:
+    if naive is None or joint is None or any(row.undefined_share(metric) for row in (own, naive, joint)):
         return None
-    ours, lower, upper = (
-        summarise([run["metrics"].get("average_accuracy") for run in found.runs.values()])["mean"]
-        for found in (own, naive, joint)
-    )
-    return None if None in (ours, lower, upper) or upper <= lower else (ours - lower) / (upper - lower)
+    ours, lower, upper = (row.metrics[metric]["mean"] for row in (own, naive, joint))
+    return None if upper <= lower else (ours - lower) / (upper - lower)

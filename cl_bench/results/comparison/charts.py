@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cl_bench.results.comparison.analysis import Row
+from cl_bench.results.comparison.analysis import Row, Table
 from cl_bench.results.comparison.statistics import summarise
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 440, 300, 52, 16, 12, 44
@@ -60,12 +60,26 @@ class Chart:
         return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in points)
 
 
-def curve_chart(rows: list[Row], curve: str, metric: str, title: str, x: str, percentages: bool) -> Chart | None:
+def _is_rate(table: Table, metric: str) -> bool:
+    quantity = table.quantity(metric)
+    return quantity is not None and quantity.unit == "rate"
+
+
+def _axis_title(table: Table, metric: str) -> str:
+    name = table.readings[metric].name
+    return name.replace("_", " ") + metric.removeprefix(name) + " (%)" * _is_rate(table, metric)
+
+
+def curve_chart(table: Table, rows: list[Row], curve: str, metric: str, title: str, x: str) -> Chart | None:
     """Each row's mean along a curve of its records, in a band of one standard deviation."""
-    series, scale, ceiling = [], 100 if percentages else 1, 1.0 if percentages else math.inf
+    name = table.readings[metric].name
+    scale = 100 if _is_rate(table, metric) else 1
+    ceiling = 1.0 if _is_rate(table, metric) else math.inf
+    series = []
     for rank, row in enumerate(rows):
-        runs = [run.get("curves", {}).get(curve, []) for run in row.configuration.runs.values()]
-        summaries = [(at[0]["step"], summarise([point.get(metric) for point in at])) for at in zip(*runs, strict=False)]
+        records = row.readings[metric].records.values() if metric in row.readings else []
+        runs = [record.get("curves", {}).get(curve, []) for record in records]
+        summaries = [(at[0]["step"], summarise([point.get(name) for point in at])) for at in zip(*runs, strict=False)]
         found = [(step, s["mean"], s["std"] or 0) for step, s in summaries if s["mean"] is not None]
         upper = [(step, scale * min(mean + deviation, ceiling)) for step, mean, deviation in found]
         lower = [(step, scale * (mean - deviation)) for step, mean, deviation in reversed(found)]
@@ -73,7 +87,7 @@ def curve_chart(rows: list[Row], curve: str, metric: str, title: str, x: str, pe
             series.append(
                 Series(row.configuration.label, rank, [(at, scale * mean) for at, mean, _ in found], upper + lower)
             )
-    return Chart(title, x, metric.replace("_", " ") + " (%)" * percentages, series) if series else None
+    return Chart(title, x, _axis_title(table, metric), series) if series else None
 
 
 def pareto_front(points: Sequence[Point], lower_x_is_better: bool) -> list[Point]:
@@ -89,15 +103,22 @@ def pareto_front(points: Sequence[Point], lower_x_is_better: bool) -> list[Point
     return front
 
 
-def front_chart(rows: list[Row], title: str, x: str, y: str) -> Chart | None:
-    by_memory = x == "memory_bytes"
-    unit, per_unit = ("MB", 1e6) if any((row.mean(x) or 0) >= 1e5 for row in rows) else ("bytes", 1)
-    series = []
-    for rank, row in enumerate(rows):
-        if (across := row.mean(x)) is not None and (up := row.mean(y)) is not None:
-            series.append(
-                Series(row.configuration.label, rank, [(across / per_unit if by_memory else 100 * across, 100 * up)])
-            )
-    front = pareto_front([one.points[0] for one in series], lower_x_is_better=by_memory)
-    across_title = f"memory ({unit})" if by_memory else f"{x} (%)"
-    return Chart(title, across_title, f"{y.replace('_', ' ')} (%)", series, front) if series else None
+def front_chart(table: Table, title: str, x: str, y: str) -> Chart | None:
+    """The rows' means of two metrics, with their Pareto front. A higher `y` must be better."""
+    across = table.quantity(x)
+    if across is None or table.quantity(y) is None:
+        return None
+    x_scale = 100.0 if _is_rate(table, x) else 1.0
+    x_title = _axis_title(table, x)
+    if across.unit == "bytes":
+        large = any((row.mean(x) or 0) >= 1e5 for row in table.rows)
+        x_scale = 1e-6 if large else 1.0
+        x_title = "memory (MB)" if large else "memory (bytes)"
+    y_scale = 100 if _is_rate(table, y) else 1
+    series = [
+        Series(row.configuration.label, rank, [(x_scale * row.metrics[x]["mean"], y_scale * row.metrics[y]["mean"])])
+        for rank, row in enumerate(table.rows)
+        if not row.undefined_share(x) and not row.undefined_share(y)
+    ]
+    front = pareto_front([one.points[0] for one in series], lower_x_is_better=across.better == "lower")
+    return Chart(title, x_title, _axis_title(table, y), series, front) if series else None

@@ -22,9 +22,9 @@ def log_comparison(tables: list[Table], page: str, settings: WandbSettings, fold
             "page": wandb.Html(page, inject=False, data_is_not_path=True),
         }
         for number, table in enumerate(tables, 1):
-            bars = wandb.Table(
-                ["method", table.metric], [[r.configuration.label, r.mean(table.metric)] for r in table.rows]
-            )
-            logged[f"charts/problem_{number}"] = wandb.plot.bar(bars, "method", table.metric, table.problem)
+            # A bar could not say that its mean is over only some of the seeds.
+            whole = [row for row in table.rows if not row.undefined_share(table.metric)]
+            bars = wandb.Table(["method", table.metric], [[r.configuration.label, r.mean(table.metric)] for r in whole])
+            logged[f"charts/problem_{number}"] = wandb.plot.bar(bars, "method", table.metric, table.title)
         run.log(logged)
         return whereabouts(run)
