@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from cl_bench.description import Description, Origin, describe_parts
 from cl_bench.errors import ConfigError
+from cl_bench.metrics.online import declarations
 from cl_bench.online import Adaptation, Detector, Learner, Stream
 from cl_bench.online.experiment import Experiment, OnlineSettings
 from cl_bench.results.provenance import environment
@@ -69,6 +70,7 @@ def run_online(
                 log.tell(lambda view: view.progress("rounds", done, experiment.rounds))
                 log.send("round", [point] if point else [])
 
-            log.update(**experiment.run(on_block))
+            sections = experiment.run(on_block)
+            log.update(**sections, quantities=declarations(sections["metrics"]))
             log.send("loss", log.record["curves"]["loss"])
     return RecordedRun(log.record, folder)

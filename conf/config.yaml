@@ -14,7 +14,7 @@ defaults:
 
 data_dir: null # null: CL_BENCH_DATA_DIR, else the user's cache folder
 download: true
-objective: average_accuracy # the metric that a tuning sweeper is given
+objective: null # the metric to tune; null: final_accuracy in the class setting, else average_accuracy
 
 # The scenario's budget per task. It applies while train.epochs and train.steps are both null.
 budget:

@@ -130,8 +130,8 @@ def test_optuna_tunes_on_validation_data_only(cli):
     assert "optimizer.lr: 0.1" in out
 
 
-def test_a_mistyped_objective_ends_the_search_at_its_first_trial(cli):
+def test_a_mistyped_objective_is_refused_before_any_trial(cli):
     pytest.importorskip("optuna")
     search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=5", "scenario.validation=0.2", *SMALL]
     status, _, error = cli(*search, "optimizer.lr=interval(0.001,0.01)", "objective=acuracy")
-    assert (status, len(records()), "objective=acuracy is not among" in error) == (1, 1, True)
+    assert (status, len(records()), "objective=acuracy is not among" in error) == (1, 0, True)

@@ -26,7 +26,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("cl_bench compare", description="Compare the runs under some folders, over seeds.")
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     parser.add_argument("--baseline", help="the method, or a row's whole label, to test against (default: naive)")
-    parser.add_argument("--metric", help="the metric to rank and test by (default: average_accuracy)")
+    parser.add_argument("--metric", help="the metric to rank and test by (default: the setting's headline)")
+    parser.add_argument("--better", choices=["higher", "lower"], help="the direction of --metric, if it declares none")
     parser.add_argument(
         "--latest", action="store_true", help="of repeats of a seed, count the latest (default: earliest)"
     )
@@ -42,7 +43,7 @@ def compare_command(arguments: list[str]) -> None:
     configurations, notes = _gather_aloud(options.folders, options.latest)
     if not configurations:
         raise DataError(f"There are no finished runs under {', '.join(map(str, options.folders))}.")
-    tables = analyse(configurations, options.baseline, options.metric)
+    tables = analyse(configurations, options.baseline, options.metric, options.better)
     print(exports.as_json(tables) if options.json else exports.as_terminal(tables))
     page = ""
     if options.html or options.wandb is not None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cl_bench.cli.build import run_job
 from cl_bench.cli.job import Job
+from cl_bench.cli.objective import read_objective
 from cl_bench.errors import TerminatedError, UserError
 from cl_bench.results.provenance import environment
 from cl_bench.results.record import new_folder, new_record
@@ -24,6 +25,8 @@ class Outcome:
     error: str | None = None
     refused: bool = False
     """Whether the job's config was wrong, so that it never started."""
+    shown: str = ""
+    """The objective's name and value, for a progress line."""
 
 
 def attempt(job: Job) -> Outcome:
@@ -40,7 +43,8 @@ def attempt(job: Job) -> Outcome:
             if folder is None
             else Outcome(job.overrides, str(folder.resolve()), error=reason)
         )
-    return Outcome(job.overrides, str(result.folder.resolve()), result.metrics.get(job.config["objective"]))
+    value, shown = read_objective(result.record, job.config["objective"])
+    return Outcome(job.overrides, str(result.folder.resolve()), value, shown=shown)
 
 
 def record_failure(job: Job, reason: str) -> Outcome:

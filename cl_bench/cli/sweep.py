@@ -19,18 +19,18 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig
 from tqdm import tqdm
 
 from cl_bench.cli import workers
 from cl_bench.cli.build import run_job
 from cl_bench.cli.job import Job, compose_job, typed_overrides
+from cl_bench.cli.objective import set_direction, worst_value
 from cl_bench.cli.outcome import Outcome, attempt
 from cl_bench.errors import ConfigError, TerminatedError, UserError
 from cl_bench.files import replacing
 from cl_bench.results.settings import WandbSettings
 from cl_bench.results.wandb_session import choose_mode
-from cl_bench.results.wording import lower_is_better, quantity
 
 
 class _Plan:
@@ -61,22 +61,20 @@ class SweepStart(Callback):
         plan.folder = Path(config.hydra.sweep.dir).absolute()
         if _runs_here(config.hydra):
             workers.start_importing(with_torch="stream" not in config)
-        # Optuna's own default is to minimise, which would find the least accurate settings.
-        chosen = any("hydra.sweeper.direction" in override for override in config.hydra.overrides.hydra)
-        if "direction" in config.hydra.sweeper and not chosen:
-            with read_write(config.hydra.sweeper):
-                config.hydra.sweeper.direction = "minimize" if lower_is_better(config.objective) else "maximize"
+        if _tunes(config.hydra):
+            set_direction(config)
 
 
 def hydra_task(cfg: DictConfig) -> float | None:
     """Raises none of the user's errors, to which Hydra would add words of its own."""
     hydra = HydraConfig.get()
     only_compose = hydra.mode != RunMode.MULTIRUN or _runs_here(hydra)
-    # A trial that diverged is the worst there can be, and no reason to end a search.
-    worst = math.inf if lower_is_better(cfg.objective) else -math.inf
-    if plan.refusals:
-        return worst
+    worst = -math.inf  # Until the direction is known.
     try:
+        # A trial that diverged is the worst there can be, and no reason to end a search.
+        worst = worst_value(cfg, hydra) if _tunes(hydra) else worst
+        if plan.refusals:
+            return worst
         job = compose_job(cfg)
         if only_compose:
             plan.jobs.append(job)
@@ -86,9 +84,9 @@ def hydra_task(cfg: DictConfig) -> float | None:
         outcome = attempt(job)
         if _tunes(hydra):
             if outcome.error is None and outcome.objective is None:
-                plan.refusals.append(f"objective={cfg.objective} is not among the metrics that the run defined.")
+                plan.refusals.append(f"The run did not define the objective: {outcome.shown}. Set objective=.")
                 raise ConfigError(plan.refusals[0])
-            print(f"trial {hydra.job.num + 1}: {_verdict(outcome, cfg.objective)}", flush=True)
+            print(f"trial {hydra.job.num + 1}: {_verdict(outcome)}", flush=True)
     except ConfigError as error:
         if only_compose:
             plan.refusals.append(str(error))
@@ -116,18 +114,16 @@ def carry_out() -> None:
         if plan.jobs[0].config["wandb"]["mode"] == "online" or os.environ.get("WANDB_MODE"):
             choose_mode(WandbSettings.parse(plan.jobs[0].config["wandb"]))  # Refuses once, and not in every job.
         signal.signal(signal.SIGTERM, _terminate)
-        outcomes = _follow(
-            workers.run_all(plan.jobs), [job.overrides for job in plan.jobs], plan.jobs[0].config["objective"]
-        )
+        outcomes = _follow(workers.run_all(plan.jobs), [job.overrides for job in plan.jobs])
     else:
         outcomes = [Outcome(**json.loads(path.read_bytes())) for path in sorted(plan.folder.glob("job-*.json"))]
         if outcomes and all(outcome.refused for outcome in outcomes):
             raise ConfigError(outcomes[0].error)
         for outcome in outcomes:
             if outcome.error is not None:
-                print(_verdict(outcome, ""), file=sys.stderr)
+                print(_verdict(outcome), file=sys.stderr)
     if finished := [Path(outcome.folder) for outcome in outcomes if outcome.folder and outcome.error is None]:
-        print_comparison(finished)
+        print_comparison([Path(outcome.folder) for outcome in outcomes if outcome.folder])
         if offline := [folder for folder in finished if any(folder.glob("wandb/offline-run-*"))]:
             print(f"W&B is offline. To upload: wandb sync {shlex.quote(str(offline[0].parent))}/*/wandb/offline-run-*")
     if (best := plan.folder / "optimization_results.yaml").exists():
@@ -140,12 +136,12 @@ def _terminate(number: int, frame: object) -> None:
     raise TerminatedError("Stopped by SIGTERM.")
 
 
-def _verdict(outcome: Outcome, objective: str, shared: Container[str] = ()) -> str:
-    result = f"failed: {outcome.error}" if outcome.error else f"{objective} {quantity(objective, outcome.objective)}"
+def _verdict(outcome: Outcome, shared: Container[str] = ()) -> str:
+    result = f"failed: {outcome.error}" if outcome.error else outcome.shown
     return f"{' '.join(word for word in outcome.overrides if word not in shared)}: {result}"
 
 
-def _follow(outcomes: Iterable[Outcome], overrides: list[list[str]], objective: str) -> list[Outcome]:
+def _follow(outcomes: Iterable[Outcome], overrides: list[list[str]]) -> list[Outcome]:
     shared = {
         word for word, count in Counter(w for words in overrides for w in words).items() if count == len(overrides)
     }
@@ -153,7 +149,7 @@ def _follow(outcomes: Iterable[Outcome], overrides: list[list[str]], objective: 
     with tqdm(total=len(overrides), unit="run", leave=False, disable=not sys.stderr.isatty()) as bar:
         for outcome in outcomes:
             done.append(outcome)
-            bar.write(f"[{len(done)}/{len(overrides)}] {_verdict(outcome, objective, shared)}")
+            bar.write(f"[{len(done)}/{len(overrides)}] {_verdict(outcome, shared)}")
             sys.stdout.flush()
             bar.update()
     return done

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from cl_bench.errors import TerminatedError, UserError
+from cl_bench.errors import DivergedError, TerminatedError, UserError
 from cl_bench.plain import plain
 from cl_bench.results.record import Record, timestamp, write_record
 
@@ -46,7 +46,8 @@ class RunLog:
         self.dropped: list[View] = []
         if earlier is not None:
             resumed = [*earlier.get("resumed", []), {"started": record["started"], **record["environment"]}]
-            self.record = {key: value for key, value in earlier.items() if key != "error"} | {"resumed": resumed}
+            self.record = {key: value for key, value in earlier.items() if key not in ("error", "diverged")}
+            self.record["resumed"] = resumed
             self.started -= earlier["seconds"]["total"]
 
     def __enter__(self) -> Self:
@@ -67,7 +68,7 @@ class RunLog:
             if error is None:
                 self._write(status="finished")
             else:
-                self._write(status="failed", error=_reason(error))
+                self._write(status="failed", error=_reason(error), diverged=isinstance(error, DivergedError))
                 error.run_folder = self.folder  # type: ignore[attr-defined]
         except UserError:
             # On a full disk, the first error is the one to report.

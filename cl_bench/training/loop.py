@@ -48,6 +48,7 @@ class TaskLoop:
         spec = self.sequence.spec
         self.history = History(spec.setting, list(spec.group_names), spec.own_groups and spec.n_outputs == 2)
         self.targets = [test.y.cpu().numpy() for test in self.sequence.test]
+        self.history.test_sizes = [len(targets) for targets in self.targets]
         self.groups = [test.group.cpu().numpy() for test in self.sequence.test]
         self.signals = StopSignals()
         self.interrupted_task: dict[str, Any] | None = None
@@ -88,7 +89,7 @@ class TaskLoop:
         return state if self.trainers.scaler is None else {**state, "scaler": self.trainers.scaler.state_dict()}
 
     def _take_up(self, state: dict[str, Any]) -> None:
-        self.history = History(**state["history"])
+        self.history = replace(self.history, **state["history"])
         if self.trainers.scaler is not None and "scaler" in state:
             self.trainers.scaler.load_state_dict(state["scaler"])
 
