@@ -1,3 +1,8 @@
+import bz2
+import gzip
+import lzma
+import zipfile
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +14,7 @@ from helpers import quick_run, records
 from cl_bench import load_run
 from cl_bench.data import table
 from cl_bench.errors import DataError
+from cl_bench.online.streams import Table
 from cl_bench.scenarios import ClassSplit, Given
 from cl_bench.strategies import Naive
 from cl_bench.tables.reading import read_table
@@ -40,7 +46,7 @@ def test_columns_become_inputs_and_windows_are_tested_on_their_last_rows():
     assert list(sequence.encoding) == ["amount", "score", "colour", "region"]
     amounts = sequence.test[0].load().x[:, 0] * sequence.encoding["amount"]["std"] + sequence.encoding["amount"]["mean"]
     assert amounts.tolist() == pytest.approx([12, 13.5])
-    assert sequence.train[0].load().x[0].tolist() == pytest.approx([-3.5 / 5.25**0.5, 0, 1, 0, 1, 1, 0])
+    assert sequence.train[0].load().x[0].tolist() == pytest.approx([-3.5 / 5.25**0.5, 0, 1, 0, 1, 0, 1, 0])
 
 
 def test_nothing_is_learned_from_later_tasks_or_from_test_rows():
@@ -48,10 +54,9 @@ def test_nothing_is_learned_from_later_tasks_or_from_test_rows():
         sequence = Given(load(text)).build()
         return sequence.encoding, sequence.train[0].load().x.tolist()
 
-    assert first_task(CLEAN) == first_task(
-        CLEAN.replace(",58.5,", ",9999,").replace(",13.5,", ",-7,").replace("blue", "amber")
-    )
-    assert Given(load()).build().train[3].load().x[:, 3:5].sum() == 0, "blue is unknown"
+    assert first_task(CLEAN) == first_task(CLEAN.replace(",58.5,", ",9999,").replace(",13.5,", ",-7,"))
+    assert first_task(CLEAN)[1] == first_task(CLEAN.replace("blue", "amber"))[1]
+    assert first_task(CLEAN) == first_task(CLEAN.replace(",58.5,4,blue", ",58.5,4,amber")), "only in a test row"
 
 
 def test_a_class_split_is_scaled_by_its_first_tasks_training_rows():
@@ -116,6 +121,8 @@ def test_parquet_gives_the_same_data():
         (CLEAN.replace("north,no\n", "north,no,7\n", 1), {}, "line 4"),
         (CLEAN.replace("2024-01-12", "12/01/2024"), {}, "row 4 has '12/01/2024' in the column 'day'"),
         (CLEAN.replace("score", "Amount"), {}, "two columns are named 'amount'"),
+        (CLEAN, {"inputs": ["amount", "bought"]}, "label 'bought' cannot be an input"),
+        (CLEAN, {"categorical": "color"}, "no column 'color'"),
         (CLEAN, {"time": None}, "'day' has 40 distinct texts.*ignore"),
         (CLEAN.replace("green", "grün").encode("cp1252"), {}, "not UTF-8"),
         (CLEAN.splitlines()[0], {}, "no rows"),
@@ -125,6 +132,144 @@ def test_parquet_gives_the_same_data():
 def test_bad_tables_name_the_file_and_the_place(text, options, message):
     with pytest.raises(DataError, match=f"data.csv.*{message}"):
         load(text, **options)
+
+
+def test_a_repeated_column_is_read_once_or_left_out():
+    header, *rows = CLEAN.splitlines()
+    same = "\n".join([f"{header},Amount", *(f"{row},{row.split(',')[1]}" for row in rows)])
+    other = "\n".join([f"{header},id,id", *(f"{row},{n},x{n}" for n, row in enumerate(rows))])
+    expected = load().fingerprint
+    assert load(same).fingerprint == expected
+    assert load(other, ignore="id").fingerprint == expected
+    assert load(other, inputs=["region", "Colour", "score", "amount"]).fingerprint == expected
+    assert list(load(other, inputs="score").frames[0]) == ["score"]
+
+
+@pytest.mark.parametrize(
+    ("mark", "options"), [("unknown", {}), ("refused", {"missing": "Refused"}), ("-999", {"missing": [-999]})]
+)
+def test_marks_of_a_missing_number(mark, options):
+    assert load(CLEAN.replace(",,", f",{mark},"), **options).fingerprint == load().fingerprint
+
+
+@pytest.mark.parametrize("every", [2, 4, 50])
+def test_text_among_numbers_is_never_taken_for_categories(every):
+    pd.DataFrame({"x": ["refused" if n % every == 0 else n % 60 for n in range(400)], "y": [0, 1] * 200}).to_csv(
+        "t.csv"
+    )
+    with pytest.raises(DataError, match=r"row 2 has 'refused'.*dataset.missing.*dataset.categorical"):
+        table("t.csv", "y")
+    assert table("t.csv", "y", categorical="x").frames[0]["x"].dtype == "category"
+
+
+def test_a_few_numbers_among_texts_are_categories():
+    Path("t.csv").write_text("children,kind,y\n" + "0,unknown,0\n1,a,1\n2,b,0\n3+,a,1\n" * 10)
+    encoding = ClassSplit(table("t.csv", "y"), 1).build().encoding
+    assert encoding == {
+        "children": {"categories": ["0", "1", "2", "3+"]},
+        "kind": {"categories": ["a", "b", "unknown"]},
+    }
+
+
+@pytest.mark.parametrize(
+    ("written", "names"),
+    [
+        (["1.1", "1.10", "2"], None),
+        (["007", "7", "10"], None),
+        (["1e3", "1000.5"], None),
+        (["1", "2", "other"], None),
+        (["9007199254740992", "9007199254740993"], [2**53, 2**53 + 1]),
+        (["-1", "2", "10"], [-1, 2, 10]),
+        (["0.0", "1.0"], [0, 1]),
+        (["False", "True"], [False, True]),
+    ],
+)
+def test_labels_groups_and_tasks_are_names(written, names):
+    Path("t.csv").write_text("x,g,t,y\n" + "".join(f"1,{name},{name},{name}\n" for name in written[::-1]) * 10)
+    dataset = table("t.csv", "y", group="g", task="t")
+    assert repr(dataset.classes) == repr(dataset.groups) == repr(dataset.tasks) == repr(names or written)
+
+
+def test_letter_case_is_idle_in_words_and_asked_about_in_symbols():
+    Path("t.csv").write_text("answer,y\n" + "No,AA\nno,Aa\nYES,aa\nyes,aa\n" * 5)
+    with pytest.raises(DataError, match=r"both 'AA' and 'Aa'.*dataset\.categorical"):
+        table("t.csv", "y")
+    dataset = table("t.csv", "y", group="answer", categorical="y")
+    assert (dataset.classes, dataset.groups) == (["AA", "Aa", "aa"], ["No", "YES"])
+
+
+def test_codes_are_categories_where_the_file_or_the_user_says_so():
+    pytest.importorskip("pyarrow")
+    codes = pd.Series([111, 112, 121] * 10)
+    frame = pd.DataFrame(
+        {"a": codes.astype("category"), "b": codes.astype(str), "c": codes.astype("Int64"), "y": codes % 2}
+    )
+    frame.to_parquet("t.parquet")
+    frame.to_csv("t.csv")
+    declared = table("t.csv", "y", categorical=["a", "B"])
+    assert list(map(str, declared.frames[0].dtypes)) == ["category", "category", "float64"]
+    assert declared.fingerprint == table("t.parquet", "y").fingerprint != table("t.csv", "y").fingerprint
+    assert Table("t.csv", "y", categorical="a", inputs=["a", "c"]).width == 3 + 1 + 1
+
+
+def test_parquets_other_types():
+    pytest.importorskip("pyarrow")
+    columns = {
+        "price": [Decimal("1.50"), Decimal(2)] * 10,
+        "wait": pd.to_timedelta([1, 2] * 10, "min"),
+        "member": pd.array([True, None] * 10, "boolean"),
+        "hours": ["40", "?"] * 10,
+        "tags": [[1], [2, 3]] * 10,
+        "level": pd.Categorical(["high"] * 10 + ["low"] * 10, ["low", "medium", "high"], ordered=True),
+        "y": [False, True] * 10,
+    }
+    pd.DataFrame(columns).to_parquet("t.parquet")
+    with pytest.raises(DataError, match="'tags' holds lists"):
+        table("t.parquet", "y")
+    sequence = Given(table("t.parquet", "y", task="level", ignore="tags")).build()
+    assert (sequence.task_names, sequence.positive_class) == (["low", "high"], True)
+    assert [how.get("mean") for how in sequence.encoding.values()] == [1.75, 90, None, 0]
+    assert sequence.encoding["hours"]["constant"] == 40
+
+
+def pack(name, text):
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("export/data.csv", text)
+            archive.writestr("__MACOSX/export/._data.csv", "")
+    else:
+        Path(name).write_bytes({".gz": gzip, ".bz2": bz2, ".xz": lzma}[Path(name).suffix].compress(text.encode()))
+    return name
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.bz2", "t.csv.xz", "t.zip"])
+def test_compressed_files_are_read_up_to_the_limit(name, monkeypatch):
+    options = {"label": "bought", "group": "region", "time": "day", "windows": 4}
+    assert table(pack(name, CLEAN), **options).fingerprint == load().fingerprint
+    Path(name).write_bytes(Path(name).read_bytes()[:-30])
+    with pytest.raises(DataError, match="cannot be unpacked"):
+        table(name, **options)
+    monkeypatch.setattr("cl_bench.tables.reading.MAX_BYTES", 10_000)
+    with pytest.raises(DataError, match="unpacked, it passes the limit"):
+        table(pack(name, CLEAN * 20), **options)
+
+
+@pytest.mark.parametrize("row_end", ["\n", ",\r\n"])
+def test_arff_gives_the_same_data(row_end):
+    header = (
+        "% MOA\n@relation r\n@attribute 'the size' real\n@ATTRIBUTE code {1, 2}\n@attribute class {up,down}\n\n@data\n"
+    )
+    rows = [f"{n / 4 if n % 5 else '?'},{1 + n % 2 if n % 7 else '?'},{['up', 'down'][n % 3 > 0]}" for n in range(30)]
+    Path("t.csv").write_text("\n".join(["the size,code,class", *rows]))
+    Path("t.arff").write_text(text := header + "".join(row + row_end for row in rows))
+    assert table("t.arff", "class").fingerprint == table("t.csv", "class", categorical="code").fingerprint
+    assert (
+        Table(pack("t.arff.gz", text), "class").fingerprint == Table("t.csv", "class", categorical="code").fingerprint
+    )
+    for damaged in (header + "{0 1.5, 2 up}\n", text + "1\n", header.replace("real", "string"), "a,class\n1,2\n"):
+        Path("t.arff").write_text(damaged)
+        with pytest.raises(DataError, match="cannot be read as ARFF"):
+            table("t.arff", "class")
 
 
 def test_limits_are_refused_before_reading(monkeypatch):
@@ -149,5 +294,5 @@ def test_the_command_line_alone_and_predicting_from_a_frame(cli):
 def test_a_frame_is_encoded_as_in_training():
     dataset = load()
     result = quick_run(Given(dataset), Naive(), train={"epochs": 20})
-    right = result.predict(dataset.frames[1]).numpy() == dataset.test.y
+    right = result.predict(dataset.frames[1]) == result.classes[dataset.test.y]
     assert np.mean(right) == pytest.approx(result.metrics["average_accuracy"])

@@ -22,25 +22,32 @@ Attribute = Literal["sex", "race"]
 
 
 @checked
-def adult(group: Attribute | list[Attribute] = "sex", data_dir: Path | None = None, download: bool = True) -> Dataset:
+def adult(
+    group: Attribute | list[Attribute] = "sex",
+    data_dir: Path | None = None,
+    download: bool = True,
+    positive: Literal["<=50K", ">50K"] | None = None,
+) -> Dataset:
     """Whether 48,842 people earn over $50,000. The census's sampling weight is not an input; sex and race are."""
     import pandas as pd
 
-    from cl_bench.tables.encoding import indices
-    from cl_bench.tables.reading import as_list, read_table, tidy
+    from cl_bench.tables.cells import Notation
+    from cl_bench.tables.names import indices
+    from cl_bench.tables.reading import Roles, as_list, read_table, tidy
 
     root = data_folder(data_dir)
     ensure_files("Adult", root, list(ROWS), _fetch, download)
     # The test file starts with a comment, and its labels end in a full stop.
-    parts = [read_table(root / file, "income", ignore=["fnlwgt"], names=COLUMNS, comment="|") for file in ROWS]
+    parts = [read_table(root / file, "income", Roles(ignore="fnlwgt"), names=COLUMNS, comment="|") for file in ROWS]
     for (file, rows), part in zip(ROWS.items(), parts, strict=True):
         if len(part) != rows:
             raise DataError(f"{root / file} has {len(part):,} rows, not {rows:,}. Delete it to download it again.")
     frame = pd.concat(parts, ignore_index=True)
-    frame = tidy(frame.assign(income=frame["income"].astype(str).str.rstrip(".")))
+    frame = tidy(frame.assign(income=frame["income"].astype(str).str.rstrip(".")), "income", Roles(), Notation())
     groups = [frame[name] for name in as_list(group)]
     columns = {"y": indices([frame["income"]]), "group": indices(groups)}
-    return from_frame("adult", frame.drop(columns="income"), columns, np.arange(len(frame)) >= len(parts[0]))
+    is_test = np.arange(len(frame)) >= len(parts[0])
+    return from_frame("adult", frame.drop(columns="income"), columns, is_test, notation=Notation(), positive=positive)
 
 
 def _fetch(staging: Path) -> None:

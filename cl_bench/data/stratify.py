@@ -1,5 +1,7 @@
 """Random subsets that keep each class's share."""
 
+import copy
+
 import numpy as np
 
 
@@ -21,9 +23,18 @@ def stratified_mask(labels: np.ndarray, count: int, rng: np.random.Generator) ->
     return mask
 
 
+def share_of_each(parts: np.ndarray, labels: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Choose a stratified share of each part's rows. Which ones depends on that part's rows alone."""
+    _, part_index, sizes = np.unique(parts, return_inverse=True, return_counts=True)
+    mask = np.zeros(len(labels), dtype=bool)
+    for rows in np.split(part_index.argsort(kind="stable"), np.cumsum(sizes)[:-1]):
+        mask[rows] = stratified_mask(labels[rows], round(share * len(rows)), copy.deepcopy(rng))
+    return mask
+
+
 def fixed_test_mask(labels: np.ndarray, share: float, tasks: np.ndarray | None = None) -> np.ndarray:
     """The test rows of data that comes unsplit: the same for every seed, like a published split."""
-    if tasks is not None:
-        labels, tasks = (np.unique(column, return_inverse=True)[1] for column in (labels, tasks))
-        labels = labels + len(labels) * tasks
-    return stratified_mask(labels, round(share * len(labels)), np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    if tasks is None:
+        return stratified_mask(labels, round(share * len(labels)), rng)
+    return share_of_each(tasks, labels, share, rng)

@@ -85,14 +85,16 @@ class Scenario(Configurable, ABC):
         dataset, held_out = self.prepare(self.dataset, generator(seed, "data")), None
         if self.validation:
             # Held out once for all tasks: a digit validated in one rotation is trained on in none.
-            count = round(self.validation * len(dataset.train))
-            held_out = stratified_mask(dataset.train.y, count, generator(seed, "validation"))
+            held_out = dataset.validation_mask(self.validation, generator(seed, "validation"))
             dataset = replace(dataset, test=dataset.train, frames=dataset.frames and (dataset.frames[0],) * 2)
         parts = self.divide(dataset, generator(seed, "tasks"))
         parts = [self._narrow(part, dataset, held_out, generator(seed, "cap", task)) for task, part in enumerate(parts)]
 
-        dataset, encoding = dataset.encoded(parts[0].train)
+        dataset, encoding = dataset.encoded([part.train for part in parts], [part.test for part in parts])
         outputs = self.number_outputs(parts, len(dataset.classes))
+        positive = _positive_index(dataset, outputs)
+        if positive is not None and not outputs[:, positive].any():
+            outputs = 1 - outputs
         own_groups = dataset.groups is not None
         groups = dataset.groups or (dataset.classes if self.new_classes else [part.name for part in parts])
         spec = Spec(
@@ -134,6 +136,8 @@ class Scenario(Configurable, ABC):
             task_classes=[[dataset.classes[index] for index in part.classes] for part in parts],
             encoding=encoding,
             evaluated_on="validation" if self.validation else "test",
+            classes=dataset.classes,
+            positive_class=None if positive is None else dataset.classes[positive],
         )
 
     def _require_a_choice(self, spec: Spec, parts: list[Slice]) -> None:
@@ -170,6 +174,15 @@ class Scenario(Configurable, ABC):
         elif not self.new_classes and self.setting != "domain":
             outputs += n_classes * np.arange(len(parts))[:, None]
         return outputs
+
+
+def _positive_index(dataset: Dataset, outputs: np.ndarray) -> int | None:
+    """The class that output 1 must stand for, where two classes have two outputs. Metrics count it as positive."""
+    if len(dataset.classes) != 2 or outputs.max() != 1:
+        return None
+    if dataset.groups is None:
+        return dataset.positive_index
+    return dataset.require_positive("The gaps between groups depend")
 
 
 def _per_channel(mean: Any, std: Any, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:

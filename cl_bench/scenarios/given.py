@@ -1,52 +1,24 @@
 """Tasks that the data set already has."""
 
-import math
-import re
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
 from cl_bench.data import Dataset
 from cl_bench.errors import ConfigError
-from cl_bench.options import Setting
+from cl_bench.options import Name, Setting, checked, position_of
 from cl_bench.scenarios.base import MAX_TASKS, Scenario, Slice
-
-_MONTHS = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
-_MONTH_OF = {name: number for number, month in enumerate(_MONTHS) for name in (month, month[:3], month[:4])}
-
-
-def chronological(names: Sequence[int | str]) -> list[int]:
-    """The order of the names by year and by month, if each has one, and then by their words and numbers.
-
-    >>> chronological(["week 10", "week 9"]), chronological(["Apr 2024", "Feb 2024", "May 2023"])
-    ([1, 0], [2, 1, 0])
-    """
-    if all(re.fullmatch(r"-?\d+(\.\d+)?(e[-+]\d+)?", str(name)) for name in names):
-        return sorted(range(len(names)), key=lambda index: float(names[index]))
-    words = [re.findall(r"\d+|[^\W\d_]+", str(name).casefold()) for name in names]
-    years = [[int(word) for word in parts if re.fullmatch(r"(19|20)\d\d", word)] for parts in words]
-    months = [[_MONTH_OF[word] for word in parts if word in _MONTH_OF] for parts in words]
-    rest = [[(int(word), "") if word.isdecimal() else (math.inf, word) for word in parts] for parts in words]
-    keys: list[Any] = [*(column for column in (years, months) if all(column)), rest]
-    return sorted(range(len(names)), key=lambda index: [column[index] for column in keys])
+from cl_bench.scenarios.task_order import natural_order
 
 
 class Given(Scenario):
-    """One task per value of the data's own task column, in `chronological` order.
+    """One task per value of the data's own task column.
+
+    `task_order` lists the tasks' names, or is `file` for the order in which the data first has them. By
+    default it is the order that the names state, and for names that state none, that of the file.
 
     A class keeps its meaning wherever it recurs. The default setting is `task` if the data gives the task's
     identity, else `class` if later tasks bring new classes, else `domain`.
@@ -54,7 +26,14 @@ class Given(Scenario):
 
     name = "given"
 
-    def __init__(self, dataset: Dataset, setting: Setting | None = None, **common: Any) -> None:
+    @checked
+    def __init__(
+        self,
+        dataset: Dataset,
+        setting: Setting | None = None,
+        task_order: list[Name] | Literal["file"] | None = None,
+        **common: Any,
+    ) -> None:
         super().__init__(dataset, setting, **common)
         if dataset.tasks is None:
             raise ConfigError(
@@ -63,24 +42,68 @@ class Given(Scenario):
             )
         if len(dataset.tasks) > MAX_TASKS:
             raise ConfigError(f"{dataset.name} has {len(dataset.tasks)} tasks; the limit is {MAX_TASKS}.")
-        self.order = chronological(dataset.tasks)
-        self.classes = [np.unique(dataset.train.y[dataset.train.task == task]) for task in self.order]
-        everywhere = np.concatenate(self.classes)
-        self.new_classes = len(np.unique(everywhere)) == len(everywhere)
+        self.task_order = task_order
+        trained = classes_trained(dataset)
+        self.new_classes = bool(trained.sum(0).max() == 1)
         if setting is None:
-            grows = not np.isin(everywhere, self.classes[0]).all()
+            first = 0
+            # An order that is not plain is refused by `build`, as a resumed run brings its own.
+            with suppress(ConfigError):
+                first = self.order[0]
+            grows = (trained.any(0) != trained[first]).any()
             self.setting = "task" if dataset.gives_task_identity else "class" if grows else "domain"
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The data set's task indices, in training order."""
+        names = [str(name) for name in self.dataset.tasks or []]
+        listed = self.dataset.task_order if self.task_order is None else self.task_order
+        if isinstance(listed, list):
+            return _listed_order(listed, names)
+        in_file = _file_order(self.dataset)
+        if listed == "file":
+            return in_file
+        return [in_file[place] for place in natural_order([names[task] for task in in_file])]
 
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
         parts = []
-        for task, classes in zip(self.order, self.classes, strict=True):
-            train, test = np.flatnonzero(dataset.train.task == task), np.flatnonzero(dataset.test.task == task)
-            parts.append(
-                Slice(str((dataset.tasks or [])[task]), np.union1d(classes, dataset.test.y[test]).tolist(), train, test)
-            )
+        for task in self.order:
+            train = np.flatnonzero(dataset.train.task == task)
+            test = np.flatnonzero(dataset.test.task == task)
+            classes = np.union1d(dataset.train.y[train], dataset.test.y[test]).tolist()
+            parts.append(Slice(str((dataset.tasks or [])[task]), classes, train, test))
         return parts
 
     def number_outputs(self, parts: list[Slice], n_classes: int) -> np.ndarray:
         if self.new_classes:
             return super().number_outputs(parts, n_classes)
         return np.tile(np.arange(n_classes), (len(parts), 1))
+
+
+def classes_trained(dataset: Dataset) -> np.ndarray:
+    """(tasks, classes): whether the task has training rows of the class."""
+    trained = np.zeros((len(dataset.tasks or []), len(dataset.classes)), dtype=bool)
+    trained[dataset.train.task, dataset.train.y] = True
+    return trained
+
+
+def _listed_order(listed: Sequence[int | str], names: list[str]) -> list[int]:
+    order = []
+    for name in map(str, listed):
+        task = names.index(name) if name in names else position_of(name, names)
+        if task is None:
+            raise ConfigError(
+                f"scenario.task_order has '{name}', which is not one of {names}. Quote a name such as \"1.10\"."
+            )
+        order.append(task)
+    if sorted(order) != list(range(len(names))):
+        raise ConfigError(f"scenario.task_order must list each task once: {names}.")
+    return order
+
+
+def _file_order(dataset: Dataset) -> list[int]:
+    train, test = np.asarray(dataset.train.task), np.asarray(dataset.test.task)
+    column = np.concatenate([train, test]) if dataset.unsplit is None else dataset.unsplit.joined(train, test)
+    first_rows = np.full(len(dataset.tasks or []), len(column))
+    np.minimum.at(first_rows, column, np.arange(len(column)))
+    return first_rows.argsort(kind="stable").tolist()

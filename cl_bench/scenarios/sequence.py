@@ -69,3 +69,7 @@ class TaskSequence:
     encoding: dict[str, Any] | None
     """How a table's columns became inputs."""
     evaluated_on: str
+    classes: list[int | str]
+    """The data's own labels."""
+    positive_class: int | str | None
+    """The label that output 1 stands for, where there are two outputs and one class is the positive one."""

@@ -42,7 +42,8 @@ class GroupShift(Scenario):
 
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
         train, test = (np.array_split(rng.permutation(len(split)), 2) for split in (dataset.train, dataset.test))
-        positives = np.flatnonzero(((dataset.train.group == self.rare) & (dataset.train.y == 1))[train[1]])
+        positive = dataset.require_positive(f"The rows that {self.name} removes depend")
+        positives = np.flatnonzero(((dataset.train.group == self.rare) & (dataset.train.y == positive))[train[1]])
         shifted = np.delete(train[1], positives[: round(self.removed * len(positives))])
         rare = f"few {(dataset.groups or [])[self.rare]} positives"
         return [Slice("representative", [0, 1], train[0], test[0]), Slice(rare, [0, 1], shifted, test[1])]
@@ -78,7 +79,9 @@ class Coloured(Scenario):
             return Split(split.x * torch.eye(3, dtype=split.x.dtype)[colour][:, :, None, None], y, colour, task)
 
         train, test = tinted(dataset.train), tinted(dataset.test)
-        return replace(dataset, train=train, test=test, classes=["low", "high"], groups=["red", "green"])
+        return replace(
+            dataset, train=train, test=test, classes=["low", "high"], groups=["red", "green"], positive="high"
+        )
 
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
         train, test = dataset.train.task, dataset.test.task

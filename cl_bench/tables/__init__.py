@@ -1,1 +1,1 @@
-"""CSV and Parquet files to numbers, for both tracks. Never imports torch."""
+"""CSV, Parquet and ARFF files to numbers, for both tracks. Never imports torch."""

@@ -4,6 +4,7 @@ scenario:
   _target_: cl_bench.scenarios.Given
   name: given
   setting: null # null: chosen from the data
+  task_order: null # the tasks' names, or file; null: the order that the names state
   validation: 0.0
   samples_per_task: null
   normalize: null # [mean, std], applied to pixels in 0..1

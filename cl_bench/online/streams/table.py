@@ -13,7 +13,7 @@ from cl_bench.options import Name, checked
 
 
 class Table(Classification):
-    """A CSV or Parquet file in row order. Each row is standardised by the rows up to it, and no later ones."""
+    """A file in row order, read as `data.table` does. Each row is standardised by the rows up to it alone."""
 
     changes = None
     group_of_row: np.ndarray | None
@@ -27,23 +27,27 @@ class Table(Classification):
         ignore: Name | list[Name] | None = None,
         encoding: str | None = None,
         decimal: Literal["point", "comma"] = "point",
+        inputs: Name | list[Name] | None = None,
+        categorical: Name | list[Name] | None = None,
+        missing: Name | list[Name] | None = None,
     ) -> None:
-        from cl_bench.tables import encoding as columns
-        from cl_bench.tables.reading import column_key, input_columns, read_table
+        from cl_bench.tables.cells import column_key
+        from cl_bench.tables.encoding import encode, fit_stream
+        from cl_bench.tables.names import indices
+        from cl_bench.tables.reading import Roles, input_columns, notation_of, read_table
 
-        frame = read_table(path, label, [group] if group else [], ignore, encoding=encoding, decimal=decimal)
+        roles = Roles(group=group, inputs=inputs, ignore=ignore, categorical=categorical)
+        frame = read_table(path, label, roles, notation_of(decimal, missing), encoding)
         try:
-            self.labels, classes = columns.indices([frame[column_key(label)]], at_least=2)
-            self.group_of_row, groups = columns.indices([frame[column_key(group)]]) if group else (None, [])
-            inputs = input_columns(frame, label, ignore)
-            # Standardising again undoes the whole file's mean and deviation, and an unseen category stays 0.
-            self.x = columns.encode(inputs, columns.fit(inputs), missing=np.nan)
+            self.labels, classes = indices([frame[column_key(label)]], at_least=2)
+            self.group_of_row, groups = indices([frame[column_key(group)]]) if group else (None, [])
+            columns = input_columns(frame, label, roles)
+            self.x = encode(columns, fit_stream(columns), missing=np.nan)
         except DataError as error:
             raise DataError(f"{path}: {error}") from None
         self.groups, self.length, self.width = tuple(map(str, groups)), len(frame), self.x.shape[1] + 1
         self.targets = np.array([[0.0], [1.0]]) if len(classes) == 2 else np.eye(len(classes))
         self.outputs = self.targets.shape[1]
-        self.first_values = np.nan_to_num(self.x[np.isnan(self.x).argmin(0), np.arange(self.x.shape[1])])
         digest = xxhash.xxh3_128(self.x.data)
         digest.update(self.labels.data)
         if self.group_of_row is not None:
@@ -71,7 +75,4 @@ class Table(Classification):
 
         group = None if self.group_of_row is None else repeated(self.group_of_row[times])
         # The running moments move a repeated value a little in each round, which a two-sample test takes for drift.
-        inputs = np.where(present, x, self.first_values)
-        return Block(
-            repeated(self.targets[self.labels[times]]), repeated(context), group=group, inputs=repeated(inputs)
-        )
+        return Block(repeated(self.targets[self.labels[times]]), repeated(context), group=group, inputs=repeated(x))
