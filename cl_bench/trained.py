@@ -1,7 +1,7 @@
 """A finished run, fresh from training or opened again from its folder."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,16 +43,94 @@ class Result(RecordedRun):
     def strategies(self) -> dict[str, Strategy]:
         return self.learner.strategy.members
 
-    def predict(self, x: Any, task: int | None = None) -> Tensor:
-        """The chosen output for each input, each file of a list of images, or each row of a table's DataFrame.
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """The data's own labels, in the order of the columns of `predict_proba` and `decision_function`."""
+        if "classes" in self.record:
+            return np.array(self.record["classes"])
+        # An older record has them task by task, and a table's booleans as text.
+        labels = {label for task in self.record["tasks"] for label in task["classes"]}
+        if labels == {"False", "True"} and self.record.get("encoding"):
+            return np.array([False, True])
+        return np.array(sorted(labels, key=lambda label: (isinstance(label, str), label)))
 
-        The task setting needs the `task`, counted from 0.
+    def predict(self, x: Any, task: int | None = None) -> Tensor | np.ndarray:
+        """The label of each input, each file of a list of images, or each row of a table's DataFrame.
+
+        Labels that are numbers come as a tensor, and text as an array. `task`, counted from 0, is needed in the
+        task setting, and in the domain setting where each task has classes of its own.
         """
-        if self.record.get("encoding") and hasattr(x, "columns"):
-            from cl_bench.tables.encoding import encode
-            from cl_bench.tables.reading import column_key
+        columns = torch.cat([scores.argmax(1) for scores in self._class_scores(x, task)])
+        labels = self.classes[columns.numpy()]
+        return labels if labels.dtype.kind == "U" else torch.from_numpy(labels).to(_device_of(x))
 
-            x = encode(x.rename(columns=column_key), self.record["encoding"])
+    def predict_proba(self, x: Any, task: int | None = None) -> np.ndarray:
+        """(inputs, classes): probabilities, which are 0 for a class that is not on offer."""
+        if unfit := self._without_logits():
+            raise ConfigError(
+                f"The scores of {unfit[0]} rank the classes, but are not probabilities. Call decision_function."
+            )
+        return torch.cat([scores.softmax(1) for scores in self._class_scores(x, task)]).numpy()
+
+    def decision_function(self, x: Any, task: int | None = None) -> np.ndarray:
+        """(inputs, classes): the strategy's scores, which are minus infinity for a class that is not on offer."""
+        return torch.cat(list(self._class_scores(x, task))).numpy()
+
+    def predict_outputs(self, x: Any, task: int | None = None) -> Tensor:
+        """The number of the model's output that is chosen for each input, which is what the record scores."""
+        return torch.cat([scores.argmax(1) for scores in self._scores(x, task)]).to(_device_of(x))
+
+    def _without_logits(self) -> list[str]:
+        return [name for name, member in self.strategies.items() if not member.scores_are_logits]
+
+    def _class_scores(self, x: Any, task: int | None) -> Iterator[Tensor]:
+        outputs_by_class = self._outputs_by_class(task)
+        # A class may have an output in each rotation. Their probabilities add up, and of other scores the best counts.
+        pool = torch.amax if self._without_logits() else torch.logsumexp
+        for scores in self._scores(x, task):
+            padded = nn.functional.pad(scores.cpu().double(), (0, 1), value=-torch.inf)
+            yield pool(padded[:, outputs_by_class], dim=2)
+
+    def _outputs_by_class(self, task: int | None) -> Tensor:
+        """A row for each of `classes`, with the outputs that stand for it, padded with -1."""
+        spec = self.learner.spec
+        column_of = {str(label): column for column, label in enumerate(self.classes.tolist())}
+        pairs_by_task = [
+            {(output, column_of[str(label)]) for output, label in zip(outputs, row["classes"], strict=True)}
+            for outputs, row in zip(spec.task_outputs, self.record["tasks"], strict=True)
+        ]
+        pairs = set().union(*pairs_by_task)
+        if len(dict(pairs)) < len(pairs):
+            if task is None or task not in range(spec.n_tasks):
+                raise ConfigError(
+                    f"In this run's domain setting an output stands for another class in each task, so a label needs "
+                    f"task=0..{spec.n_tasks - 1}, not {task}. predict_outputs gives the outputs without it."
+                )
+            pairs = pairs_by_task[int(task)]
+        rows: list[list[int]] = [[] for _ in column_of]
+        for output, column in sorted(pairs):
+            rows[column].append(output)
+        width = max(map(len, rows))
+        return torch.tensor([row + [-1] * (width - len(row)) for row in rows])
+
+    def _scores(self, x: Any, task: int | None) -> Iterator[Tensor]:
+        """Batch by batch, a score for each of the model's outputs."""
+        spec = self.learner.spec
+        if spec.setting == "task" and task not in range(spec.n_tasks):
+            raise ConfigError(f"In the task setting, predict needs task=0..{spec.n_tasks - 1}, not {task}.")
+        task = None if task is None else int(task)
+        inputs = self._inputs(x)
+        with self.model.evaluating(), torch.no_grad():
+            for part in inputs.split(self.model.rows_per_pass):
+                yield self.learner.scores(part.to(spec.device), task)
+
+    def _inputs(self, x: Any) -> Tensor:
+        if self.record.get("encoding") and hasattr(x, "columns"):
+            from cl_bench.tables.encoding import encode_new
+            from cl_bench.tables.reading import notation_of
+
+            decimal = self.record["config"].get("dataset", {}).get("decimal", "point")
+            x = encode_new(x, self.record["encoding"], notation_of(decimal, None))
         spec = self.learner.spec
         if spec.pixels and isinstance(x, list) and x and all(isinstance(item, str | Path) for item in x):
             channels, height, width = spec.input_shape
@@ -65,16 +143,15 @@ class Result(RecordedRun):
             ) from error
         values = given if given.dtype == torch.uint8 else given.float()
         x = as_inputs(values.numpy(force=True), spec.pixels, spec.input_shape)
-        if spec.setting == "task" and task not in range(spec.n_tasks):
-            raise ConfigError(f"In the task setting, predict needs task=0..{spec.n_tasks - 1}, not {task}.")
         if tuple(x.shape[1:]) != spec.input_shape:
             raise ConfigError(
                 f"predict takes a batch of inputs of shape {spec.input_shape}, not {tuple(given.shape[1:])}."
             )
-        task = None if task is None else int(task)
-        with self.model.evaluating(), torch.no_grad():
-            chosen = [self.learner.choose(part.to(spec.device), task)[1] for part in x.split(self.model.rows_per_pass)]
-        return torch.cat(chosen).to(given.device)
+        return x
+
+
+def _device_of(x: Any) -> torch.device:
+    return x.device if isinstance(x, Tensor) else torch.device("cpu")
 
 
 def load_run(
@@ -112,12 +189,12 @@ def load_run(
 
 def _rebuild(node: dict[str, Any], kind: type, argument: str) -> Any:
     """Only classes of `kind` are called, so that opening someone's run cannot call whatever it names."""
-    options = dict(node)
-    target = options.pop("_target_")
+    options = {key: value for key, value in node.items() if not key.startswith("_")}
+    target = node["_target_"]
     try:
         definition = pkgutil.resolve_name(target)
         if isinstance(definition, type) and issubclass(definition, kind):
-            return definition(**options)
+            return definition(*node.get("_args_", ()), **options)
     except (ImportError, AttributeError, TypeError, ValueError):
         pass
     raise ConfigError(f"{target} cannot be rebuilt from the record. Pass one: load_run(folder, {argument}=...).")
