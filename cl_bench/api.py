@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from cl_bench.assembly import Parts, assemble
+from cl_bench.assembly import Parts, as_it_began, assemble
 from cl_bench.description import Origin
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import Accuracy, Cost, Fairness, Forgetting, Metric
 from cl_bench.models import MLP
+from cl_bench.results.format_1 import is_early
+from cl_bench.results.record import read_record
 from cl_bench.results.resuming import claim_folder, is_complete, kept_defaults, require_same_data
 from cl_bench.results.run_log import RunLog
 from cl_bench.results.settings import RunSettings, WandbSettings
@@ -73,11 +76,15 @@ def run(
         origin=origin,
         device=trainers.device,
     )
+    if isinstance(run_settings.resume, Path):
+        # Now, as data that an earlier version took may be refused today.
+        parts = as_it_began(parts, read_record(run_settings.resume.expanduser()))
     ready = assemble(parts)
     with claim_folder(ready.record, run_settings) as (folder, earlier):
         if earlier is not None:
-            if kept := kept_defaults(ready.record, earlier):
-                ready = assemble(parts, kept)
+            kept = kept_defaults(ready.record, earlier)
+            if kept or is_early(earlier):
+                ready = assemble(as_it_began(parts, earlier), kept)
             require_same_data(ready.record, earlier, folder)
             if is_complete(earlier):
                 show_finished(earlier, folder, run_settings)

@@ -3,22 +3,24 @@
 import copy
 import functools
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from cl_bench.description import Description, Origin, describe_parts, digest
 from cl_bench.dotted import set_value
-from cl_bench.errors import ConfigError
+from cl_bench.errors import ConfigError, DataError
 from cl_bench.metrics import Metric
 from cl_bench.models.weights import layer_settings, tensor_fingerprint, tensors_of
 from cl_bench.plugin_code import is_built_in
+from cl_bench.results.format_1 import is_early
 from cl_bench.results.provenance import environment
 from cl_bench.results.record import Record, new_record
 from cl_bench.results.settings import RunSettings
 from cl_bench.results.task_record import task_rows
 from cl_bench.scenarios import Scenario, TaskSequence
+from cl_bench.scenarios.format_1 import as_stored
 from cl_bench.strategies.composite import Composite, Strategies
 from cl_bench.training.backbone import Backbone, given_weights, new_backbone
 from cl_bench.training.defaults import Situation, option_defaults, set_attributes, training_defaults, with_values
@@ -103,8 +105,20 @@ def assemble(parts: Parts, kept: dict[str, Any] | None = None) -> Assembly:
         tasks=task_rows(sequence, steps=[]),
         accuracy_matrix=[],
         encoding=sequence.encoding,
+        classes=sequence.classes,
+        positive_class=sequence.positive_class,
     )
     return Assembly(sequence, learner, train, record)
+
+
+def as_it_began(parts: Parts, earlier: Record) -> Parts:
+    """With the split, the order and the encoding that an earlier run began with, if its version had others."""
+    if not is_early(earlier):
+        return parts
+    try:
+        return replace(parts, scenario=as_stored(parts.scenario, earlier))
+    except DataError as error:
+        raise DataError(f"Cannot resume the run that began at {earlier['started'][:19]}: {error}") from None
 
 
 def _config(

@@ -26,8 +26,8 @@ from cl_bench.training.learner import Learner
 from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.settings import TrainSettings
 
-# A checkpoint restores what these describe. A node with any other such key cannot be rebuilt.
-_NOT_OPTIONS = ("_target_", "_attributes_", "_variables_", "_layers_")
+# The last three describe what the code and the checkpoint restore. A node that was `_edited_` cannot be rebuilt.
+_NOT_OPTIONS = ("_target_", "_args_", "_attributes_", "_variables_", "_layers_")
 
 
 class Result(RecordedRun):

@@ -5,6 +5,7 @@ import json
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -89,8 +90,11 @@ def _dataset(node: str) -> Any:
     """Kept for the worker's next job."""
     from cl_bench.data import Dataset, from_torch
 
-    built = factory(json.loads(node), "dataset")()
-    return built if isinstance(built, Dataset) else from_torch(*built if isinstance(built, tuple) else [built])
+    options = json.loads(node)
+    positive = options.pop("positive", None)  # A user's own Dataset does not take it.
+    built = factory(options, "dataset")()
+    dataset = built if isinstance(built, Dataset) else from_torch(*built if isinstance(built, tuple) else [built])
+    return dataset if positive is None else replace(dataset, positive=positive)
 
 
 def factory(node: dict[str, Any], key: str) -> Callable[..., Any]:

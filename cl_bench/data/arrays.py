@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cl_bench.data.dataset import Dataset, Split
+from cl_bench.data.dataset import Dataset, Split, Unsplit
 from cl_bench.data.stratify import fixed_test_mask
 from cl_bench.errors import DataError
-from cl_bench.options import Share, checked
+from cl_bench.options import Name, Share, checked
 
 MAX_BYTES = 16 * 10**9
 _COLUMNS = {
@@ -26,7 +26,7 @@ _CHANNEL_COUNTS = (1, 3, 4)
 
 
 @checked
-def npz(path: Path, test_share: Share = 0.2) -> Dataset:
+def npz(path: Path, test_share: Share = 0.2, positive: bool | int | Name | None = None) -> Dataset:
     """Arrays saved by `numpy.savez`, named as `from_arrays` expects. Pickled objects are never loaded."""
     path = path.expanduser()
     try:
@@ -34,7 +34,7 @@ def npz(path: Path, test_share: Share = 0.2) -> Dataset:
             size = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
             if size > MAX_BYTES:
                 raise DataError(f"it unpacks to {size / 1e9:.0f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB.")
-            return from_arrays(archive, "npz", test_share)
+            return from_arrays(archive, "npz", test_share, positive)
     except FileNotFoundError:
         raise DataError(f"{path} does not exist. Check dataset.path.") from None
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -43,7 +43,9 @@ def npz(path: Path, test_share: Share = 0.2) -> Dataset:
         raise DataError(f"{path}: {error}") from None
 
 
-def from_arrays(arrays: Mapping[str, Any], name: str = "arrays", test_share: float = 0.2) -> Dataset:
+def from_arrays(
+    arrays: Mapping[str, Any], name: str = "arrays", test_share: float = 0.2, positive: int | str | None = None
+) -> Dataset:
     """Build a data set from `x_train`, `y_train`, `x_test` and `y_test`, or from `x` and `y` alone.
 
     `group` and `task` arrays are optional. `train_x`, `train_images` and `train_labels` work too, in any
@@ -53,8 +55,10 @@ def from_arrays(arrays: Mapping[str, Any], name: str = "arrays", test_share: flo
     ['cat', 'dog']
     """
     train, test = _columns(arrays, "train"), _columns(arrays, "test")
+    unsplit = None
     if not train and not test and (whole := _columns(arrays, "")):
         held_out = fixed_test_mask(whole["y"], test_share, whole.get("task"))
+        unsplit = Unsplit(held_out, test_share)
         train = {column: values[~held_out] for column, values in whole.items()}
         test = {column: values[held_out] for column, values in whole.items()}
     if not train or train.keys() != test.keys():
@@ -75,7 +79,9 @@ def from_arrays(arrays: Mapping[str, Any], name: str = "arrays", test_share: flo
     if untrained := np.setdiff1d(test["y"], train["y"]).tolist():
         raise DataError(f"class {values['y'][untrained[0]]!r} has test samples but no training samples.")
     splits = Split(inputs[0], **train), Split(inputs[1], **test)
-    return Dataset(name, *splits, values["y"], values.get("group"), values.get("task"))
+    return Dataset(
+        name, *splits, values["y"], values.get("group"), values.get("task"), positive=positive, unsplit=unsplit
+    )
 
 
 def _columns(arrays: Mapping[str, Any], split: str) -> dict[str, np.ndarray]:

@@ -9,14 +9,14 @@ from cl_bench.data.dataset import Dataset
 from cl_bench.errors import DataError
 
 
-def from_torch(train: Any, test: Any = None, test_share: float = 0.2) -> Dataset:
+def from_torch(train: Any, test: Any = None, test_share: float = 0.2, positive: int | str | None = None) -> Dataset:
     """Read items `(x, y)` or `(x, y, group)` into memory, once: a random transform is drawn only that once.
 
     `x` is a tensor, an array or a PIL image. Without `test`, a fixed stratified share is held out.
     """
     splits = {"": train} if test is None else {"_train": train, "_test": test}
     arrays = {key + suffix: values for suffix, items in splits.items() for key, values in _read(items).items()}
-    return from_arrays(arrays, type(train).__name__, test_share)
+    return from_arrays(arrays, type(train).__name__, test_share, positive)
 
 
 def _read(items: Any) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ from cl_bench.results.identity import differing_keys, is_fingerprint, run_keys
 from cl_bench.results.record import FILE_NAME, Record, folder_stem, method_name, new_folder, read_record
 from cl_bench.results.settings import RunSettings
 
-_ENVELOPE = ("config", "defaults", "environment", "seconds")
+_ENVELOPE = ("config", "defaults", "environment", "seconds", "tasks")
 _ADVICE = "Nothing was changed. Restore it, or start afresh without resume."
 
 
@@ -77,12 +77,16 @@ def _data_path(record: Record) -> str | None:
     return record["config"].get("stream" if "stream" in record else "dataset", {}).get("path")
 
 
-def _unrecorded(record: Record, earlier: Record) -> list[str]:
-    """The fingerprints that the earlier run's version did not take."""
+def _doubt(record: Record, earlier: Record) -> str | None:
+    """Why an early record's results cannot stand for this run's, although the configs agree."""
     if not is_early(earlier):
-        return []
+        return None
+    names = [[task["name"] for task in run.get("tasks", [])] for run in (record, earlier)]
+    if _data(record) != _data(earlier) or names[0] != names[1]:
+        return "from other data or another reading of it"
     checked = ("data", "weights") if "weights_fingerprint" in earlier["environment"] else ("data",)
-    return [key for key in run_keys(record) if is_fingerprint(key) and key not in checked]
+    unknown = [key for key in run_keys(record) if is_fingerprint(key) and key not in checked]
+    return f"which did not record {unknown[0]}" if unknown else None
 
 
 def _changes(record: Record, earlier: Record) -> str:
@@ -136,8 +140,8 @@ def _find(record: Record, output_dir: Path) -> Path | None:
         if changes := _changes(record, earlier):
             if earlier["status"] != "finished" and not _is_live(folder):
                 note = f"the unfinished run {folder} differs ({changes})"
-        elif is_complete(earlier) and (unknown := _unrecorded(record, earlier)):
-            note = f"the record in {folder} does not say whether {unknown[0].removesuffix('._code_')} was the same"
+        elif is_complete(earlier) and (doubt := _doubt(record, earlier)):
+            note = f"{folder} was made by an earlier version, {doubt}"
         else:
             up_to_date = not kept_defaults(record, earlier)
             matches.append((same_data, up_to_date, is_complete(earlier), earlier["seconds"]["total"], folder))

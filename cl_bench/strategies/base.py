@@ -80,6 +80,8 @@ class Strategy(Configurable, Stateful):
     """Whether each task starts without the optimiser's momentum, whatever `train.keep_optimizer` says."""
     trains_all_outputs: bool = False
     """Whether, by default, the outputs of classes yet to come are in the loss too."""
+    scores_are_logits: bool = True
+    """Whether the softmax of what `predict` gives is a probability. False for distances and the like."""
     transient: tuple[str, ...] = ("spec",)
     spec: Spec
     rng: np.random.Generator

@@ -33,6 +33,7 @@ class ICaRL(Distilling):
     capacity = Default(_enough_room)
     roles = frozenset({"chooses_data", "replaces_loss"})
     means: Tensor | None = None
+    scores_are_logits = False
 
     @checked
     def __init__(

@@ -13,6 +13,7 @@ class NCM(ClosedForm):
     """
 
     second_moment = False
+    scores_are_logits = False
 
     def solve(self, statistics: ClassStatistics) -> tuple[Tensor, Tensor]:
         return statistics.means, -statistics.means.square().sum(1) / 2

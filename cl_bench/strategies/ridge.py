@@ -17,6 +17,8 @@ class Ridge(ClosedForm):
     variance, so that their scale does not matter.
     """
 
+    scores_are_logits = False
+
     @checked
     def __init__(self, strength: PositiveFloat = 30.0) -> None:
         self.strength = strength

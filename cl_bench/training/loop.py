@@ -46,7 +46,8 @@ class TaskLoop:
 
     def __post_init__(self) -> None:
         spec = self.sequence.spec
-        self.history = History(spec.setting, list(spec.group_names), spec.own_groups and spec.n_outputs == 2)
+        binary_groups = spec.own_groups and self.sequence.positive_class is not None
+        self.history = History(spec.setting, list(spec.group_names), binary_groups)
         self.targets = [test.y.cpu().numpy() for test in self.sequence.test]
         self.history.test_sizes = [len(targets) for targets in self.targets]
         self.groups = [test.group.cpu().numpy() for test in self.sequence.test]

@@ -1,4 +1,5 @@
 # Your own arrays, saved by numpy.savez.
 _target_: cl_bench.data.npz
 path: ???
+positive: null # the positive one of two classes
 test_share: 0.2 # of arrays that come unsplit
