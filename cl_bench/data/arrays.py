@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from cl_bench.data.array_inputs import as_inputs, training_inputs
 from cl_bench.data.dataset import Dataset, Split
+from cl_bench.data.pixels import PixelRange, Range, require_variety
 from cl_bench.data.stratify import fixed_test_mask
 from cl_bench.errors import DataError
 from cl_bench.options import Share, checked
+
+__all__ = ["MAX_BYTES", "as_inputs", "from_arrays", "npz"]
 
 MAX_BYTES = 16 * 10**9
 _COLUMNS = {
@@ -22,11 +24,10 @@ _COLUMNS = {
     "group": ("group", "groups"),
     "task": ("task", "tasks"),
 }
-_CHANNEL_COUNTS = (1, 3, 4)
 
 
 @checked
-def npz(path: Path, test_share: Share = 0.2) -> Dataset:
+def npz(path: Path, test_share: Share = 0.2, pixel_range: PixelRange | None = None) -> Dataset:
     """Arrays saved by `numpy.savez`, named as `from_arrays` expects. Pickled objects are never loaded."""
     path = path.expanduser()
     try:
@@ -34,20 +35,25 @@ def npz(path: Path, test_share: Share = 0.2) -> Dataset:
             size = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
             if size > MAX_BYTES:
                 raise DataError(f"it unpacks to {size / 1e9:.0f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB.")
-            return from_arrays(archive, "npz", test_share)
+            dataset = from_arrays(archive, "npz", test_share, pixel_range=pixel_range)
     except FileNotFoundError:
         raise DataError(f"{path} does not exist. Check dataset.path.") from None
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"{path} is damaged or is not an .npz file ({error}).") from error
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
+    require_variety(dataset.train.x.numpy(), str(path))
+    return dataset
 
 
-def from_arrays(arrays: Mapping[str, Any], name: str = "arrays", test_share: float = 0.2) -> Dataset:
+def from_arrays(
+    arrays: Mapping[str, Any], name: str = "arrays", test_share: float = 0.2, pixel_range: Range | None = None
+) -> Dataset:
     """Build a data set from `x_train`, `y_train`, `x_test` and `y_test`, or from `x` and `y` alone.
 
     `group` and `task` arrays are optional. `train_x`, `train_images` and `train_labels` work too, in any
-    letter case. Unsplit arrays get a fixed, stratified test split.
+    letter case. Unsplit arrays get a fixed, stratified test split. `pixel_range` gives the values that reach
+    the model as 0 and 1, where the inputs are not bytes; by default it is measured on the training images.
 
     >>> from_arrays({"x": np.zeros((10, 8, 8), np.uint8), "y": ["cat", "dog"] * 5}).classes
     ['cat', 'dog']
@@ -64,7 +70,7 @@ def from_arrays(arrays: Mapping[str, Any], name: str = "arrays", test_share: flo
         )
     if not len(train["y"]) or not len(test["y"]):
         raise DataError("the training and the test split each need at least one row.")
-    inputs = _inputs(train.pop("x"), test.pop("x"))
+    inputs, ranges = training_inputs(train.pop("x"), test.pop("x"), pixel_range)
     values = {}
     for column in train:
         if (train[column].dtype.kind == "U") != (test[column].dtype.kind == "U"):
@@ -75,7 +81,7 @@ def from_arrays(arrays: Mapping[str, Any], name: str = "arrays", test_share: flo
     if untrained := np.setdiff1d(test["y"], train["y"]).tolist():
         raise DataError(f"class {values['y'][untrained[0]]!r} has test samples but no training samples.")
     splits = Split(inputs[0], **train), Split(inputs[1], **test)
-    return Dataset(name, *splits, values["y"], values.get("group"), values.get("task"))
+    return Dataset(name, *splits, values["y"], values.get("group"), values.get("task"), pixel_ranges=ranges)
 
 
 def _columns(arrays: Mapping[str, Any], split: str) -> dict[str, np.ndarray]:
@@ -122,35 +128,3 @@ def _categories(array: np.ndarray, key: str) -> np.ndarray:
     if not (whole := np.isfinite(array) & (array == np.floor(array))).all():
         raise DataError(f"{key} must hold whole numbers or text; row {whole.argmin()} is {array[~whole][0]}.")
     return array.astype(np.int64)
-
-
-def _inputs(train: np.ndarray, test: np.ndarray) -> list[Tensor]:
-    if train.shape[1:] != test.shape[1:]:
-        raise DataError(f"training inputs have shape {train.shape[1:]} but test inputs have {test.shape[1:]}.")
-    pixels = _holds_pixels(train)
-    if pixels != _holds_pixels(test):
-        raise DataError("one split holds pixels from 0 to 255 and the other does not. Scale both alike.")
-    dtype = np.uint8 if pixels else np.float32
-    return [torch.from_numpy(np.require(_channels_first(x), dtype, ["C", "W"])) for x in (train, test)]
-
-
-def as_inputs(x: np.ndarray, pixels: bool, input_shape: tuple[int, ...]) -> Tensor:
-    """New samples, laid out and scaled as those of a data set with that shape were."""
-    x = x if x.shape[1:] == input_shape else _channels_first(x)
-    as_bytes = x.dtype == np.uint8 or (pixels and _holds_pixels(x))
-    return torch.from_numpy(np.require(x, np.uint8 if as_bytes else np.float32, ["C", "W"]))
-
-
-def _holds_pixels(x: np.ndarray) -> bool:
-    """True for bytes, and for images that hold the same whole numbers in a wider type."""
-    if x.dtype == np.uint8:
-        return True
-    return bool(x.ndim > 2 and x.size and x.min() >= 0 and 1 < x.max() <= 255 and (x == x.astype(np.uint8)).all())
-
-
-def _channels_first(x: np.ndarray) -> np.ndarray:
-    if x.ndim in (1, 3):
-        return x[:, None]
-    if x.ndim == 4 and x.shape[3] in _CHANNEL_COUNTS and x.shape[3] < x.shape[1]:
-        return x.transpose(0, 3, 1, 2)
-    return x

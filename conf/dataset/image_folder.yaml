@@ -3,4 +3,6 @@ _target_: cl_bench.data.image_folder
 path: ???
 size: null # a side, or [height, width]; null: the commonest size, at most 128 long
 test_share: 0.2 # without a test folder
+test_folder: null # the one beside train/ to test on; null: test/, else val/ or eval/
+pixel_range: null # [black, white] of images of more than 8 bits; null: measured on the training images
 data_dir: ${data_dir} # holds the cache

@@ -2,3 +2,4 @@
 _target_: cl_bench.data.npz
 path: ???
 test_share: 0.2 # of arrays that come unsplit
+pixel_range: null # [black, white] of inputs that are not bytes; null: measured on the training images
