@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 import xxhash
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from cl_bench.errors import ConfigError
 from cl_bench.models.feature_cache import FeatureCache
 from cl_bench.models.heads import SharedHead, TaskHeads
+from cl_bench.models.trunk import ClassifierRule, take_apart
 from cl_bench.scenarios import Spec
 
 # On a CPU, a forward pass is fastest while its widest activation stays in the cache.
@@ -22,16 +23,23 @@ _FLOATS_PER_PASS = 2**21
 class Classifier(nn.Module):
     """`model(x, task)` is `model.head(model.features(x), task)`. Only a head per task reads `task`.
 
-    If `backbone` ends in a Linear layer, that layer is taken to be its classifier. It becomes the head
-    where it has the right size and the tasks share a head, and is dropped otherwise.
+    If `backbone` ends in a classifier, that layer becomes the head where it has the right size and the tasks
+    share a head, and is dropped otherwise. So is whatever follows it, such as a softmax.
     """
 
-    def __init__(self, backbone: nn.Module, spec: Spec, seen_only: bool = False) -> None:
+    def __init__(
+        self, backbone: nn.Module, spec: Spec, seen_only: bool = False, classifier: ClassifierRule = None
+    ) -> None:
         super().__init__()
-        # A container, so that even a backbone that is one bare layer can have that layer replaced.
-        self.backbone: nn.Module = nn.Sequential(backbone.cpu())
+        if classifier != "legacy":
+            _check_normalization(backbone, spec)
+        trunk, final, sizes = take_apart(backbone, spec, classifier)
+        if classifier == "legacy":
+            _keep_to_dense_and_conv2d(trunk)
+        self.backbone: nn.Module = trunk
         self.pretrained: bool = getattr(backbone, "pretrained", False)
-        self.n_features, final, self.widest_activation = _probe(self.backbone, spec.input_shape)
+        self.n_features = sizes.features
+        self.widest_activation = sizes.widest
         rows = min(max(_FLOATS_PER_PASS // self.widest_activation, 32), 1024)
         self.rows_per_pass = rows * (8 if spec.device.type == "cuda" else 1)
         """How many samples to take at once where results do not depend on it."""
@@ -115,40 +123,31 @@ class Classifier(nn.Module):
         return teacher
 
 
-def weight_layers(module: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+def weight_layers(module: nn.Module) -> dict[str, nn.Linear | nn.Conv1d | nn.Conv2d]:
     """The layers that adapters, masks and projections act on, by name."""
-    return {name: layer for name, layer in module.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
+    return layers_of(module, (nn.Linear, nn.Conv1d, nn.Conv2d))
+
+
+def layers_of(module: nn.Module, kinds: tuple[type, ...]) -> dict[str, Any]:
+    """The layers of those kinds that a strategy may change, by name."""
+    named = module.named_modules()
+    return {name: layer for name, layer in named if isinstance(layer, kinds) and getattr(layer, "adaptable", True)}
 
 
 def as_float(x: Tensor) -> Tensor:
     return x.float().div_(255) if x.dtype == torch.uint8 else x
 
 
-def _probe(backbone: nn.Module, input_shape: tuple[int, ...]) -> tuple[int, nn.Linear | None, int]:
-    """Run the backbone once, which sizes its lazy layers, and take off its classifier if it has one.
+def _keep_to_dense_and_conv2d(module: nn.Module) -> None:
+    """A checkpoint of version 0.1.0 has adapters and masks for no other layers."""
+    for layer in layers_of(module, (nn.Conv1d, nn.Embedding, nn.RNNBase)).values():
+        layer.adaptable = False
 
-    Returns the number of features, the layer taken off, and the size of a sample's widest activation.
-    """
-    x = torch.zeros(2, *input_shape, device="cpu")
-    calls: list[tuple[str, nn.Module, Tensor, int]] = []
 
-    def record(name: str, layer: nn.Module, _: object, out: object) -> None:
-        if isinstance(out, Tensor):
-            calls.append((name, layer, out, out._version))
-
-    with ExitStack() as hooks, torch.no_grad():
-        for name, layer in backbone.named_modules():
-            hooks.enter_context(layer.register_forward_hook(partial(record, name)))
-        try:
-            output = backbone.eval()(x)
-        except (RuntimeError, ValueError, AssertionError) as error:
-            raise ConfigError(f"The model cannot take this data's inputs, of shape {input_shape}: {error}") from error
-    if not isinstance(output, Tensor) or output.ndim < 2:
-        raise ConfigError("The model must return one tensor, with a row of logits or features per sample.")
-    widest = max(x.numel(), *(out.numel() for _, _, out, _ in calls)) // len(x)
-    for name, layer, out, version in calls:
-        # The version tells whether an in-place activation followed the layer.
-        if isinstance(layer, nn.Linear) and out is output and version == output._version and output.ndim == 2:
-            backbone.set_submodule(name, nn.Identity())
-            return layer.in_features, layer, widest
-    return output[0].numel(), None, widest
+def _check_normalization(backbone: nn.Module, spec: Spec) -> None:
+    if spec.normalize is None:
+        return
+    if getattr(backbone, "normalizes_inputs", False):
+        raise ConfigError("This model normalises its inputs as it was trained to. Set scenario.normalize=null.")
+    if spec.pixel_ranges and max(abs(mean) for mean in spec.normalize[0]) > 1:
+        raise ConfigError("scenario.normalize applies to pixels that are scaled to 0..1. Give its mean in those units.")

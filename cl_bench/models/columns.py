@@ -54,18 +54,18 @@ class LateralColumns(Columns):
         return super().forward(x)
 
 
-def _lateral_layers(backbone: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+def _lateral_layers(backbone: nn.Module) -> dict[str, nn.Linear | nn.Conv1d | nn.Conv2d]:
     after_the_first = list(weight_layers(backbone).items())[1:]
     return {name: layer for name, layer in after_the_first if getattr(layer, "groups", 1) == 1}
 
 
 class _Lateral(nn.Module):
-    def __init__(self, own: nn.Linear | nn.Conv2d, earlier: list["_Lateral"]) -> None:
+    def __init__(self, own: nn.Linear | nn.Conv1d | nn.Conv2d, earlier: list["_Lateral"]) -> None:
         super().__init__()
         self.own = own
         self.earlier = earlier
         self.given = torch.empty(0)
-        self.channel_axis = 1 if isinstance(own, nn.Conv2d) else -1
+        self.channel_axis = -1 if isinstance(own, nn.Linear) else 1
         self.lateral: nn.Module | None = None
         if earlier:
             shape = (own.weight.shape[1] * len(earlier), own.weight.shape[0])
@@ -73,7 +73,8 @@ class _Lateral(nn.Module):
                 self.lateral = Dense(*shape, bias=False)
             else:
                 geometry = {name: getattr(own, name) for name in ("kernel_size", "stride", "padding", "dilation")}
-                self.lateral = nn.Conv2d(*shape, bias=False, **geometry)
+                convolution = nn.Conv1d if isinstance(own, nn.Conv1d) else nn.Conv2d
+                self.lateral = convolution(*shape, bias=False, **geometry)
 
     def forward(self, x: Tensor) -> Tensor:
         self.given = x.detach()

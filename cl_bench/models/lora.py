@@ -1,13 +1,14 @@
 """A layer with one low-rank update per task."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import linear
 
+from cl_bench.models.classifier import layers_of
 from cl_bench.models.dense import Dense
 
 
@@ -22,10 +23,22 @@ class Adapter(nn.Module):
         self.up = nn.Parameter(weight.new_zeros(len(weight), rank))
 
 
-class LoRALayer(nn.Module):
+class _Wrapper(nn.Module):
+    """Stands in for the layer `base`, whose attributes its parent may read, such as `hidden_size`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "base":
+                raise
+            return getattr(self.base, name)
+
+
+class LoRALayer(_Wrapper):
     """Computes with `W + scale * up @ down` of the adapter named `active`, or with W if it has none such."""
 
-    def __init__(self, base: nn.Linear | nn.Conv2d, tasks: range, rank: int, scale: float) -> None:
+    def __init__(self, base: Any, tasks: range, rank: int, scale: float) -> None:
         super().__init__()
         self.base = base
         self.adapters = nn.ModuleDict({str(task): Adapter(base.weight, rank) for task in tasks})
@@ -77,3 +90,30 @@ class LoRALayer(nn.Module):
             return self.base._conv_forward(x, self.weight, self.bias)
         # A subclass may pad its input or standardise its weight, so its own forward has to run.
         return functional_call(self.base, {"weight": self.weight}, x)
+
+
+class RecurrentLoRA(_Wrapper):
+    """An LSTM, GRU or RNN with an update for each of its weight matrices."""
+
+    def __init__(self, base: nn.RNNBase, tasks: range, rank: int, scale: float) -> None:
+        super().__init__()
+        self.base = base
+        self.matrices = nn.ModuleDict()
+        for name, weight in base.named_parameters():
+            if weight.ndim == 2:
+                holder = nn.Module()
+                holder.weight = weight
+                self.matrices[name] = LoRALayer(holder, tasks, rank, scale)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        adapted = {name: cast(LoRALayer, layer).weight for name, layer in self.matrices.items()}
+        return functional_call(self.base, adapted, args, kwargs)
+
+
+def adaptable_layers(module: nn.Module) -> dict[str, nn.Module]:
+    return layers_of(module, (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding, nn.RNNBase))
+
+
+def with_adapters(layer: nn.Module, tasks: range, rank: int, scale: float) -> nn.Module:
+    """What takes the layer's place: a `LoRALayer`, or a module that holds several."""
+    return (RecurrentLoRA if isinstance(layer, nn.RNNBase) else LoRALayer)(cast(Any, layer), tasks, rank, scale)
