@@ -23,12 +23,14 @@ def weights_file():
 
 def test_features_equal_timms_own_pipeline_from_the_hub_or_a_file(weights_file):
     import timm
-    from torchvision.transforms.functional import normalize, resize
+    from torchvision.transforms.functional import InterpolationMode, normalize, resize
 
     x = torch.rand(2, 3, 32, 32)
     theirs = timm.create_model(NAME, pretrained=True, num_classes=0).eval()
     config = timm.data.resolve_model_data_config(theirs)
-    expected = theirs(normalize(resize(x, [128, 128]), config["mean"], config["std"]))
+    expected = theirs(
+        normalize(resize(x, [128, 128], InterpolationMode(config["interpolation"])), config["mean"], config["std"])
+    )
     for ours in (Timm(NAME), Timm(NAME, checkpoint=weights_file)):
         torch.testing.assert_close(ours.eval()(x), expected, atol=1e-3, rtol=1e-3)
 
