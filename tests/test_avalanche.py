@@ -83,10 +83,24 @@ PLUGINS = {
 def test_loss_and_gradient_plugins_run_and_act(classic, digits, plugin, setting):
     scenario, train = ClassSplit(digits, [2, 2, 2], setting=setting, samples_per_task=100), {"batch_size": 10}
     result = quick_run(scenario, AvalanchePlugin(plugin, PLUGINS[plugin]), train=train)
-    # On a CPU, Avalanche's SI keeps views of the weights where it means copies, and so its penalty is 0.
-    if plugin != "SynapticIntelligencePlugin":
-        assert not torch.equal(weights(result), weights(quick_run(scenario, Naive(), train=train)))
+    assert not torch.equal(weights(result), weights(quick_run(scenario, Naive(), train=train)))
     assert torch.equal(weights(load_run(result.folder)), weights(result))
+
+
+def test_synaptic_intelligence_on_a_cpu_is_as_if_it_copied_the_weights(classic, digits, monkeypatch):
+    from avalanche.training.plugins import SynapticIntelligencePlugin
+
+    def extract_copies(model, target, excluded):
+        for name, weight in SynapticIntelligencePlugin.allowed_parameters(model, excluded):
+            target[name].data = weight.detach().flatten().clone()
+
+    def final():
+        scenario = ClassSplit(digits, [2, 2, 2], setting="class", samples_per_task=100)
+        return weights(quick_run(scenario, AvalanchePlugin(SynapticIntelligencePlugin(100)), train={"steps": 4}))
+
+    ours = final()
+    monkeypatch.setattr(SynapticIntelligencePlugin, "extract_weights", staticmethod(extract_copies))
+    assert torch.equal(ours, final())
 
 
 @pytest.mark.parametrize("plugin", ["EWCPlugin", "SynapticIntelligencePlugin", "MASPlugin"])

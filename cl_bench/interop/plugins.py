@@ -26,12 +26,14 @@ class AvalanchePlugin(Strategy):
 
     name = "avalanche"
     needs = frozenset({"boundaries"})
-    transient = ("plugin", "host", "wrapped", "bridge")
+    transient = ("plugin", "host", "wrapped", "bridge", "keeps_views")
 
     def __init__(self, plugin: Any = "LwFPlugin", options: dict[str, Any] | None = None) -> None:
         self.plugin = find(plugin, "training.plugins")(**options or {}) if isinstance(plugin, str) else plugin
         if reason := _refusal(self.plugin):
             raise ConfigError(f"{type(self.plugin).__name__} cannot run here: it {reason}.")
+        # On a CPU, Avalanche's SI keeps views of the weights where it means copies, and its penalty would be 0.
+        self.keeps_views = isinstance(self.plugin, avalanche("training.plugins").SynapticIntelligencePlugin)
         self.iterations = 0
         self.unsaved = ""
 
@@ -46,6 +48,10 @@ class AvalanchePlugin(Strategy):
     def _call(self, *hooks: str) -> None:
         for hook in hooks:
             getattr(self.plugin, hook)(self.host)
+            if self.keeps_views and hook in ("before_training_exp", "before_training_iteration"):
+                kept = self.plugin.ewc_data[0] if hook == "before_training_exp" else self.plugin.syn_data["old_theta"]
+                for weight in kept.values():
+                    weight.data = weight.data.clone()
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         self._require_state()
