@@ -3,6 +3,7 @@
 import copy
 import pkgutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_bench.data.arrays import as_inputs
-from cl_bench.data.image_cache import decode
+from cl_bench.data.image_files import decode
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.models import Classifier
 from cl_bench.results.record import FILE_NAME, Record, RecordedRun, read_record
@@ -138,17 +139,20 @@ class Result(RecordedRun):
             decimal = self.record["config"].get("dataset", {}).get("decimal", "point")
             x = encode_new(x, self.record["encoding"], notation_of(decimal, None))
         spec = self.learner.spec
-        if spec.pixels and isinstance(x, list) and x and all(isinstance(item, str | Path) for item in x):
+        images = len(spec.input_shape) == 3 and (spec.pixels or spec.pixel_ranges)
+        if images and isinstance(x, list) and x and all(isinstance(item, str | Path) for item in x):
             channels, height, width = spec.input_shape
-            x = np.stack([decode(str(Path(file).expanduser()), (height, width), grey=channels == 1) for file in x])
+            files = [str(Path(file).expanduser()) for file in x]
+            x = np.stack([decode(file, (height, width), channels == 1, spec.pixel_ranges) for file in files])
+            spec = replace(spec, pixel_ranges=None)  # They are scaled already.
         try:
             given = torch.as_tensor(x)
         except (TypeError, ValueError, RuntimeError) as error:
             raise ConfigError(
                 f"predict takes an array, a tensor, a DataFrame or a list of image files ({error})."
             ) from error
-        values = given if given.dtype == torch.uint8 else given.float()
-        x = as_inputs(values.numpy(force=True), spec.pixels, spec.input_shape)
+        values = given.float() if given.is_floating_point() else given
+        x = as_inputs(values.numpy(force=True), spec.pixels, spec.input_shape, spec.pixel_ranges)
         if tuple(x.shape[1:]) != spec.input_shape:
             raise ConfigError(
                 f"predict takes a batch of inputs of shape {spec.input_shape}, not {tuple(given.shape[1:])}."
@@ -202,7 +206,7 @@ def _rebuild(node: dict[str, Any], kind: type, argument: str) -> Any:
     try:
         definition = pkgutil.resolve_name(target)
         if isinstance(definition, type) and issubclass(definition, kind):
-            return definition(*node.get("_args_", ()), **options)
+            return getattr(definition, "without_weights", definition)(*node.get("_args_", ()), **options)
     except (ImportError, AttributeError, TypeError, ValueError):
         pass
     raise ConfigError(f"{target} cannot be rebuilt from the record. Pass one: load_run(folder, {argument}=...).")

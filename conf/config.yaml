@@ -32,6 +32,7 @@ train:
   schedule: constant # or cosine, within each task
   outputs: null # seen: outputs of tasks still to come stay out of the loss; all; null: what suits the method
   init: default # xavier: Xavier-uniform weights and zero biases
+  classifier: null # null: found in your module; none: it returns features; legacy: as version 0.1.0 read it
   checkpoint_seconds: 60 # between checkpoints within a task
 
 trainer:

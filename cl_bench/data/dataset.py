@@ -73,6 +73,8 @@ class Dataset:
     task_order: list[int | str] | None = None
     """The order of `tasks`, where the file states one."""
     unsplit: Unsplit | None = None
+    pixel_ranges: dict[str, tuple[float, float]] | None = None
+    """The values in the user's files or arrays that became black and white, for each kind of pixel."""
 
     def __post_init__(self) -> None:
         if self.positive is not None and (len(self.classes) != 2 or self.positive_index is None):

@@ -22,6 +22,9 @@ _OPTION_DEFAULTS = {
     "SI": ("strength", 1000.0),
 }
 
+READING_KEYS = ("dataset.pixel_range", "dataset.test_folder")
+"""These may be needed to read an early run's data as it did. Its fingerprint tells whether they do."""
+
 
 def is_early(record: dict[str, Any]) -> bool:
     """Such a record has no fingerprints of given weights or of plugins' code."""
@@ -36,8 +39,17 @@ def state_added_options(record: dict[str, Any]) -> None:
 
 
 def _added_options(record: dict[str, Any]) -> dict[str, Any]:
-    config, added = record["config"], {}
-    if config.get("train", {}).get("outputs") == "seen":
+    config = record["config"]
+    added: dict[str, Any] = {}
+    if "train" not in config:
+        return added
+    model = config["model"].get("_target_", "")
+    is_timm = model.startswith("cl_bench.") and model.endswith(".Timm")
+    if is_timm:
+        added["model.interpolation"] = "bilinear"
+    if is_timm or not model.startswith("cl_bench."):
+        added["train.classifier"] = "legacy"
+    if config["train"]["outputs"] == "seen":
         for name, kind in _built_in_strategies(record).items():
             if kind in ("DER", "DERPP"):
                 added[f"strategy.{name}.ignore_unseen"] = True

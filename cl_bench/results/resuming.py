@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from cl_bench.dotted import value_at
 from cl_bench.errors import ConfigError, DataError
-from cl_bench.results.format_1 import is_early, shared_defaults
+from cl_bench.results.format_1 import READING_KEYS, is_early, shared_defaults
 from cl_bench.results.identity import differing_keys, is_fingerprint, run_keys
 from cl_bench.results.record import FILE_NAME, Record, folder_stem, method_name, new_folder, read_record
 from cl_bench.results.settings import RunSettings
@@ -93,7 +93,7 @@ def _changes(record: Record, earlier: Record) -> str:
     now, then = (run_keys(run) | {"method": method_name(run)} for run in (record, earlier))
     ignored = {"data", *kept_defaults(record, earlier)}
     if is_early(earlier):
-        ignored |= {key for key in now if is_fingerprint(key)} | {"model.checkpoint"}
+        ignored |= {key for key in now if is_fingerprint(key)} | {"model.checkpoint", *READING_KEYS}
     changes = [_change(key, then.get(key), now.get(key)) for key in differing_keys(now, then) if key not in ignored]
     starts = {run["environment"].get("weights_fingerprint") for run in (record, earlier)} - {None}
     if len(starts) > 1 and not changes:

@@ -111,6 +111,8 @@ class Scenario(Configurable, ABC):
             normalize=self.normalize and _per_channel(*self.normalize, dataset.input_shape[0]),
             batch_size=batch_size,
             pixels=dataset.train.x.dtype == torch.uint8,
+            pixel_ranges=dataset.pixel_ranges,
+            n_classes=len(dataset.classes),
         )
         self._require_a_choice(spec, parts)
         transforms = tuple(part.transform for part in parts)

@@ -31,6 +31,9 @@ class Spec:
     batch_size: int = 128
     pixels: bool = False
     """Whether the inputs are bytes, which reach the model divided by 255."""
+    pixel_ranges: dict[str, tuple[float, float]] | None = None
+    """The data set's, by which new images are scaled as its own were."""
+    n_classes: int | None = None
 
     @property
     def n_tasks(self) -> int:

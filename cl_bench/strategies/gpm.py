@@ -88,6 +88,9 @@ class GPM(Strategy):
             if isinstance(layer, nn.Conv2d):
                 padding = 0 if isinstance(layer.padding, str) else layer.padding
                 x = unfold(x, layer.kernel_size, layer.dilation, padding, layer.stride).mT
+            elif isinstance(layer, nn.Conv1d):
+                padding = 0 if isinstance(layer.padding, str) else (0, *layer.padding)
+                x = unfold(x[:, :, None], (1, *layer.kernel_size), (1, *layer.dilation), padding, (1, *layer.stride)).mT
             rows = x.flatten(0, -2)
             if 2 * len(data) * (len(rows) // len(x)) < rows.shape[1]:
                 few.setdefault(name, []).append(rows.clone())

@@ -2,8 +2,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
-from cl_bench.models.classifier import weight_layers
-from cl_bench.models.lora import LoRALayer
+from cl_bench.models.lora import LoRALayer, adaptable_layers, with_adapters
 from cl_bench.options import Name, checked
 from cl_bench.scenarios import Spec
 from cl_bench.strategies.base import Step
@@ -12,7 +11,7 @@ from cl_bench.strategies.parts.experts import TaskExperts
 
 
 class LoRA(TaskExperts):
-    """A low-rank adapter per task on every Linear and Conv2d layer, over a frozen base.
+    """A low-rank adapter per task on every Linear, convolution, embedding and recurrent layer, over a frozen base.
 
     Hu et al. 2022, "LoRA: low-rank adaptation of large language models". `scale` is their alpha / rank.
     `targets` limits it to the layers whose names contain one of those texts. With `orthogonal`, a new
@@ -41,17 +40,14 @@ class LoRA(TaskExperts):
     def setup(self, model: Classifier, spec: Spec) -> None:
         super().setup(model, spec)
         tasks = range(int(self.learns_base(model, 0)), spec.n_tasks)
-        self.layers = []
-        candidates = weight_layers(model.backbone)
+        candidates = adaptable_layers(model.backbone)
         for target in self.targets or [""]:
             if not any(target in name for name in candidates):
-                raise ConfigError(
-                    f"lora found no Linear or Conv2d layer named like '{target}' among {list(candidates)[:40]}."
-                )
+                raise ConfigError(f"lora found no layer to adapt named like '{target}' among {list(candidates)[:40]}.")
         for name, layer in candidates.items():
             if any(target in name for target in self.targets or [""]):
-                self.layers.append(LoRALayer(layer, tasks, self.rank, self.scale))
-                model.backbone.set_submodule(name, self.layers[-1])
+                model.backbone.set_submodule(name, with_adapters(layer, tasks, self.rank, self.scale))
+        self.layers = [layer for layer in model.backbone.modules() if isinstance(layer, LoRALayer)]
 
     def select(self, model: Classifier, task: int) -> None:
         for layer in self.layers:

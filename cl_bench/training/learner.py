@@ -22,7 +22,7 @@ class Learner:
     def __init__(
         self, backbone: nn.Module, strategy: Composite, spec: Spec, settings: TrainSettings, seed: int
     ) -> None:
-        self.model = Classifier(backbone, spec, seen_only=settings.outputs == "seen")
+        self.model = Classifier(backbone, spec, seen_only=settings.outputs == "seen", classifier=settings.classifier)
         if settings.init == "xavier":
             _xavier(self.model.head if self.model.pretrained else self.model)
         self.spec = spec

@@ -25,6 +25,7 @@ class TrainSettings(Section):
     schedule: Literal["constant", "cosine"] = "constant"
     outputs: Literal["all", "seen"] | None = None
     init: Literal["default", "xavier"] = "default"
+    classifier: Literal["none", "legacy"] | None = None
     checkpoint_seconds: NonNegativeFloat = 60.0
 
     @field_validator("steps")
