@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Self
 
 import torch
-import xxhash
 from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError
@@ -106,12 +105,6 @@ class Classifier(nn.Module):
 
     def n_bytes(self) -> int:
         return sum(tensor.nbytes for tensor in (*self.parameters(), *self.buffers()))
-
-    def fingerprint(self) -> str:
-        digest = xxhash.xxh3_128()
-        for tensor in (*self.parameters(), *self.buffers()):
-            digest.update(tensor.detach().flatten().contiguous().view(torch.uint8).numpy(force=True).data)
-        return digest.hexdigest()
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
