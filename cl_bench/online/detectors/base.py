@@ -1,6 +1,5 @@
 """The interface of a drift detector."""
 
-import math
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -52,25 +51,3 @@ class Periodic(Detector):
     def update(self, value: Any) -> bool:
         self.count += 1
         return self.count >= self.interval
-
-
-class RunningMoments:
-    """The mean and deviation so far (Welford 1962), which put losses of any scale in common units."""
-
-    def __init__(self) -> None:
-        self.count, self.mean, self._squares = 0, 0.0, 0.0
-
-    def add(self, value: float) -> None:
-        self.count += 1
-        change = value - self.mean
-        self.mean += change / self.count
-        self._squares += change * (value - self.mean)
-
-    @property
-    def deviation(self) -> float:
-        return math.sqrt(self._squares / max(self.count, 1))
-
-    def surprise(self, value: float) -> float:
-        """Add the value, and give its distance from the mean in deviations, up to 3: one outlier is no drift."""
-        self.add(value)
-        return max(-3.0, min(3.0, (value - self.mean) / (self.deviation + 1e-12)))
