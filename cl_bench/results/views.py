@@ -8,8 +8,8 @@ from cl_bench.results.console import Console
 from cl_bench.results.record import Record
 from cl_bench.results.run_log import View
 from cl_bench.results.settings import RunSettings, WandbSettings
-from cl_bench.results.wandb_session import choose_mode
-from cl_bench.results.wandb_view import WandbView
+from cl_bench.results.wandb_session import choose_mode, find_users_run, refuse_used_id
+from cl_bench.results.wandb_view import UsersRunView, WandbView
 
 
 def choose_views(
@@ -23,7 +23,12 @@ def choose_views(
 
         own = {name: metric.draw for name, metric in (metrics or {}).items()}
         views.append(Figures({**TASK_DRAWINGS, **ONLINE_DRAWINGS, **own}))
-    if (mode := choose_mode(wandb)) != "disabled":
+    if (users_run := find_users_run(wandb)) is not None:
+        if not users_run.disabled:
+            views.append(UsersRunView(users_run, wandb))
+    elif (mode := choose_mode(wandb)) != "disabled":
+        if not settings.resume:
+            refuse_used_id(wandb)
         views.append(WandbView(mode, wandb, settings.quiet))
     return views
 

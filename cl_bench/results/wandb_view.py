@@ -1,107 +1,191 @@
-"""A run in Weights & Biases."""
+"""A run in Weights & Biases: as a W&B run of its own, or inside one that the user has opened."""
 
+import itertools
 import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
-from cl_bench.results.record import Record, method_name, name_fields, problem_name
+from cl_bench.results.identity import experiment_id
+from cl_bench.results.record import Record, name_fields, problem_name
 from cl_bench.results.run_log import View
+from cl_bench.results.run_names import group_name, run_name
 from cl_bench.results.settings import WandbSettings
-from cl_bench.results.wandb_session import open_run, staging_in, whereabouts
+from cl_bench.results.wandb_session import close_run, given_settings, open_run, staging_in, sync_command, whereabouts
+from cl_bench.results.wandb_tables import tables_and_charts
 
 _LONGEST_TAG = 64
-_LONGEST_GROUP = 128
+_CONFIG_KEY = "cl_bench"
 
 
-class WandbView(View):
+class _Logger(View):
+    """Writes curves and results to `run`, under `prefix`. If it is `continued`, it has some of the points already."""
+
     title = "W&B"
+    run: Any = None
 
-    def __init__(self, mode: str, settings: WandbSettings, quiet: bool) -> None:
-        self.mode, self.settings, self.quiet = mode, settings, quiet
+    def __init__(self) -> None:
+        self.prefix = ""
+        self.continued = False
         self.logged_before: dict[str, float] = {}
 
-    def start(self, record: Record, folder: Path) -> None:
-        import wandb
-
-        try:
-            self._open(record, folder, record["id"])
-        except wandb.Error as error:
-            if self.mode == "offline":
-                raise
-            # As on a cluster's nodes, which often have the key but no way out.
-            print(f"warning: this run is logged offline, as W&B says: {str(error).splitlines()[0]}", file=sys.stderr)
-            self.mode = "offline"
-            self._open(record, folder, f"{record['id']}-offline")  # W&B still holds the first id.
-
-    def _open(self, record: Record, folder: Path, run_id: str) -> None:
-        names = {key: name for key, name in name_fields(record).items() if name}
-        # An offline run cannot be reopened. The record has all that it had, so the new one takes its place.
-        for offline_run in list(folder.glob(f"wandb/offline-run-*-{record['id']}*")):
-            shutil.rmtree(offline_run)
-        self.run = open_run(
-            self.mode,
-            self.settings,
-            folder,
-            id=run_id,
-            resume="allow" if self.mode == "online" and "resumed" in record else None,
-            name=f"{method_name(record)}-{problem_name(record)}-seed{record['seed']}",
-            group=f"{method_name(record)}-{problem_name(record)}"[:_LONGEST_GROUP],
-            job_type=problem_name(record)[:_LONGEST_TAG],
-            tags=list(dict.fromkeys(tag[:_LONGEST_TAG] for tag in [*names.values(), *self.settings.tags] if tag)),
-            config={**record["config"], **{f"{key}_name": name for key, name in names.items()}},
-        )
-
     def point(self, curve: str, values: dict[str, Any]) -> None:
+        curve = self.prefix + curve
         # W&B drops a row whose built-in step goes back, so each curve has a counter of its own.
         if curve not in self.logged_before:
-            self.logged_before[curve] = self.run.summary.get(f"{curve}/step", -1) if self.run.resumed else -1
+            self.logged_before[curve] = self.run.summary.get(f"{curve}/step", -1) if self.continued else -1
             self.run.define_metric(f"{curve}/step", hidden=True)
             self.run.define_metric(f"{curve}/*", step_metric=f"{curve}/step")
         if values["step"] > self.logged_before[curve]:
             self.run.log({f"{curve}/{name}": value for name, value in values.items() if value is not None})
 
-    def finish(self, record: Record, folder: Path) -> None:
+    def log_results(self, record: Record, folder: Path) -> None:
         import wandb
 
-        finished = record["status"] == "finished"
-        place = whereabouts(self.run)
+        self.run.summary.update(self._prefixed({**record["metrics"], "status": record["status"]}))
+        if record["status"] == "finished":
+            images = {f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(folder.glob("*.png"))}
+            with staging_in(folder):
+                self.run.log(self._prefixed({**tables_and_charts(record), **images}))
+
+    def _prefixed(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {self.prefix + name: value for name, value in values.items()}
+
+
+class UsersRunView(_Logger):
+    """Logs into the run of the user's own `wandb.init()`, and leaves it open, with its name and its config."""
+
+    def __init__(self, run: Any, settings: WandbSettings) -> None:
+        super().__init__()
+        self.run = run
+        self.settings = settings
+
+    def start(self, record: Record, folder: Path) -> None:
+        # Each call has a key of its own in the config, and a resumed call finds its key again.
+        keys = itertools.chain([_CONFIG_KEY], (f"{_CONFIG_KEY}_{number}" for number in itertools.count(2)))
+        config = self.run.config.as_dict()
+        key = next(key for key in keys if key not in config or _is_of(record, config[key]))
+        self.continued = key in config
+        self.prefix = "" if key == _CONFIG_KEY else f"{key}/"
+        if not self.continued:
+            self.run.config[key] = {**_config(record), "id": record["id"]}
+        if self.settings.tags:
+            self.run.tags = _tags(*(self.run.tags or ()), *self.settings.tags)
+
+    def finish(self, record: Record, folder: Path) -> None:
+        self.log_results(record, folder)
+
+
+class WandbView(_Logger):
+    """A W&B run of its own. If the server fails, the whole run is logged offline, to be synced later."""
+
+    def __init__(self, mode: str, settings: WandbSettings, quiet: bool) -> None:
+        super().__init__()
+        self.mode = mode
+        self.settings = settings
+        self.quiet = quiet
+        self.fell_back = False
+        self.sent: list[tuple[str, dict[str, Any]]] = []
+
+    def start(self, record: Record, folder: Path) -> None:
+        import wandb
+
+        if "resumed" in record:
+            # An offline run cannot be reopened. The record has all that it had, so the new one takes its place.
+            shared = Path(given_settings().get("root_dir", folder))
+            for offline_run in {*folder.glob("wandb/offline-run-*"), *shared.glob(f"wandb/offline-*-{record['id']}*")}:
+                shutil.rmtree(offline_run)
         try:
-            self.run.summary.update({**record["metrics"], "status": record["status"]})
-            if finished:
-                images = {f"figures/{path.stem}": wandb.Image(str(path)) for path in sorted(folder.glob("*.png"))}
-                with staging_in(folder):
-                    self.run.log({**_tables(record), **images})
+            self._open(record, folder)
+        except wandb.Error as error:
+            if self.mode == "offline":
+                raise
+            # As on a cluster's nodes, which often have the key but no way out.
+            _warn(f"this run is logged offline, as W&B says: {str(error).splitlines()[0]}")
+            self.mode = "offline"
+            self.fell_back = True
+            self._open_under_another_id(record, folder)
+
+    def _open(self, record: Record, folder: Path) -> None:
+        given = given_settings()
+        config = _config(record)
+        defaults = {
+            "run_id": record["id"],
+            "resume": "allow" if self.mode != "offline" and "resumed" in record else None,
+            "run_name": run_name(record),
+            "run_group": group_name(record),
+            "run_job_type": problem_name(record)[:_LONGEST_TAG],
+        }
+        if given.get("sweep_id"):
+            del defaults["run_id"]
+            # A sweep's parameter, such as `strategy: ewc`, takes the place of our key of that name.
+            config = {**config, _CONFIG_KEY: config}
+        tags = _tags(*name_fields(record).values(), *(self.settings.tags or given.get("run_tags") or ()))
+        self.run = open_run(self.mode, self.settings, folder, defaults, tags=tags, config=config)
+        self.continued = self.run.resumed and "resumed" in record
+        self.logged_before = {}
+
+    def _open_under_another_id(self, record: Record, folder: Path) -> None:
+        """W&B still holds the id that failed to open. In a sweep it takes an id only from its global settings."""
+        import wandb
+
+        settings = wandb.setup().settings
+        given = settings.run_id
+        settings.run_id = f"{given or record['id']}-offline"
+        try:
+            self._open(record, folder)
         finally:
-            self.run.finish(exit_code=0 if finished else 1)
-        if not self.quiet:
-            print(place)
+            settings.run_id = given
+
+    def point(self, curve: str, values: dict[str, Any]) -> None:
+        if self.mode != "offline":
+            self.sent.append((curve, values))
+        super().point(curve, values)
+
+    def finish(self, record: Record, folder: Path) -> None:
+        if self.run is None:
+            return
+        if not self._log_and_close(record, folder) and self.mode != "offline":
+            # W&B's own file may lack the tables, as it asks the server before it takes one.
+            self.mode = "offline"
+            self.fell_back = True
+            self._open(record, folder)
+            for curve, values in self.sent:
+                self.point(curve, values)
+            self._log_and_close(record, folder)
+        if self.fell_back:
+            _warn(f"W&B's server does not have all of this run. To upload it: {sync_command(self.run)}")
+        elif not self.quiet:
+            print(whereabouts(self.run))
+
+    def _log_and_close(self, record: Record, folder: Path) -> bool:
+        """Whether everything arrived."""
+        import wandb
+
+        logged = True
+        try:
+            self.log_results(record, folder)
+        except wandb.Error:
+            if self.mode == "offline":
+                raise
+            logged = False
+        finally:
+            closed = close_run(self.run, exit_code=0 if record["status"] == "finished" else 1)
+        return logged and closed
 
 
-def _tables(record: Record) -> dict[str, Any]:
-    import wandb
-
-    tables: dict[str, Any] = {}
-    if matrix := record.get("accuracy_matrix"):
-        names = [f"{index + 1}: {task['name']}" for index, task in enumerate(record["tasks"])]
-        stages = [f"after task {stage + 1}" for stage in range(len(matrix))]
-        tables["accuracy_matrix"] = wandb.Table(
-            ["task", *stages], [[n, *row] for n, row in zip(names, matrix, strict=True)]
-        )
-        # A chart reads at most 10,000 rows.
-        points = [[j + 1, row[j], names[i]] for i, row in enumerate(matrix[:100]) for j in range(i, min(len(row), 100))]
-        curves = wandb.Table(["stage", "accuracy", "task"], [point for point in points if point[1] is not None])
-        tables["charts/task_accuracy"] = wandb.plot.line(curves, "stage", "accuracy", "task", "Accuracy per task")
-    if groups := record.get("groups"):
-        columns = [column for column in next(iter(groups.values())) if column not in ("trials", "ci95")]
-        rows = [[name, *(_last(group[column]) for column in columns)] for name, group in groups.items()]
-        tables["groups"] = wandb.Table(["group", *columns], rows)
-        for column in ("accuracy", "forgetting"):
-            bars = [[name, _last(group[column])] for name, group in groups.items() if _last(group[column]) is not None]
-            chart = wandb.plot.bar(wandb.Table(["group", column], bars), "group", column, f"Final {column} per group")
-            tables[f"charts/group_{column}"] = chart
-    return tables
+def _config(record: Record) -> dict[str, Any]:
+    names = {f"{key}_name": name for key, name in name_fields(record).items() if name}
+    return {**record["config"], **names, "experiment_id": experiment_id(record)}
 
 
-def _last(value: Any) -> Any:
-    return value[-1] if isinstance(value, list) else value
+def _is_of(record: Record, config: Any) -> bool:
+    return isinstance(config, dict) and config.get("id") == record["id"]
+
+
+def _tags(*tags: str | None) -> list[str]:
+    return list(dict.fromkeys(tag[:_LONGEST_TAG] for tag in tags if tag))
+
+
+def _warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
