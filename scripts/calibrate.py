@@ -48,7 +48,12 @@ ON_THE_LOSS: list[type[detectors.Detector]] = [
     detectors.ADWIN,
     detectors.DDM,
 ]
-DETECTORS = [*ON_THE_LOSS, detectors.KolmogorovSmirnov, detectors.MMD, detectors.ClassifierTest]
+DETECTORS: list[type[detectors.Detector]] = [
+    *ON_THE_LOSS,
+    detectors.KolmogorovSmirnov,
+    detectors.MMD,
+    detectors.ClassifierTest,
+]
 
 
 def measure(detector: detectors.Detector, stream: str, changes: int, **settings: Any) -> dict[str, Any]:
