@@ -14,6 +14,8 @@ from wandb_server import Server
 from cl_bench import run_online
 from cl_bench.online.learners import FTL
 from cl_bench.online.streams import GuessingGame
+from cl_bench.results.settings import WandbSettings
+from cl_bench.results.wandb_session import choose_mode, given_settings
 from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import Naive
 
@@ -42,6 +44,11 @@ def online_run():
 
 def sync_commands(printed):
     return [shlex.split(line.split("To upload it: ")[1]) for line in printed.splitlines() if "To upload it: " in line]
+
+
+def test_looking_for_a_key_asks_the_server_nothing(server):
+    assert (choose_mode(WandbSettings()), server.requests) == ("online", 0)
+    assert given_settings().keys().isdisjoint({"mode", "silent"})
 
 
 def test_a_healthy_server_gets_the_run_and_no_offline_copy_is_made(server, capsys):

@@ -16,6 +16,7 @@ class Server(ThreadingHTTPServer):
         self.fault, self.fails_at_start = None, False
         self.runs, self.history, self.summary, self.exit_codes = {}, [], {}, []
         self.sweep, self.trials = {}, []
+        self.requests = 0
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -74,6 +75,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
         status, answer = 200, {}
+        server.requests += 1
         if server.fault is not None and (server.runs or server.fails_at_start):
             if server.fault == "hang":
                 server.closing.wait()

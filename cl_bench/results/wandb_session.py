@@ -84,19 +84,30 @@ def _has_key() -> bool:
 
     if wandb.run is not None:  # `login` then declines to look.
         return True
-    # W&B looks for no key while its own setting is offline, which `wandb.mode=online` overrides.
-    settings = wandb.setup().settings
-    mode = settings.mode
-    overridden = mode != "online"
     try:
-        if overridden:
-            settings.mode = "online"
-        return wandb.login(prompt=False, verify=False)
+        # W&B looks for no key while its own setting is offline. Unless silent, it also asks the server whose key
+        # this is, and a request that a dead server leaves open can keep W&B's service from ever ending.
+        with overriding(mode="online", silent=True):
+            return wandb.login(prompt=False, verify=False)
     except wandb.Error as error:
         raise ConfigError(f"W&B's credentials are not usable: {error} Mend them, or set wandb.mode=offline.") from error
+
+
+@contextmanager
+def overriding(**values: Any) -> Iterator[None]:
+    """Changes W&B's global settings for a while, and leaves no sign that they were given."""
+    import wandb
+
+    settings = wandb.setup().settings
+    before = {name: getattr(settings, name) for name in values}
+    unset = values.keys() - settings.model_fields_set
+    settings.update_from_dict(values)
+    try:
+        yield
     finally:
-        if overridden:
-            settings.mode = mode
+        for name, value in before.items():
+            setattr(settings, name, value)
+        settings.model_fields_set.difference_update(unset)
 
 
 def _open_users_run() -> Any:

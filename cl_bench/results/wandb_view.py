@@ -11,7 +11,15 @@ from cl_bench.results.record import Record, name_fields, problem_name
 from cl_bench.results.run_log import View
 from cl_bench.results.run_names import group_name, run_name
 from cl_bench.results.settings import WandbSettings
-from cl_bench.results.wandb_session import close_run, given_settings, open_run, staging_in, sync_command, whereabouts
+from cl_bench.results.wandb_session import (
+    close_run,
+    given_settings,
+    open_run,
+    overriding,
+    staging_in,
+    sync_command,
+    whereabouts,
+)
 from cl_bench.results.wandb_tables import tables_and_charts
 
 _LONGEST_TAG = 64
@@ -104,7 +112,9 @@ class WandbView(_Logger):
             _warn(f"this run is logged offline, as W&B says: {str(error).splitlines()[0]}")
             self.mode = "offline"
             self.fell_back = True
-            self._open_under_another_id(record, folder)
+            # W&B still holds the first id, and in a sweep takes one only from its global settings.
+            with overriding(run_id=f"{given_settings().get('run_id') or record['id']}-offline"):
+                self._open(record, folder)
 
     def _open(self, record: Record, folder: Path) -> None:
         given = given_settings()
@@ -124,18 +134,6 @@ class WandbView(_Logger):
         self.run = open_run(self.mode, self.settings, folder, defaults, tags=tags, config=config)
         self.continued = self.run.resumed and "resumed" in record
         self.logged_before = {}
-
-    def _open_under_another_id(self, record: Record, folder: Path) -> None:
-        """W&B still holds the id that failed to open. In a sweep it takes an id only from its global settings."""
-        import wandb
-
-        settings = wandb.setup().settings
-        given = settings.run_id
-        settings.run_id = f"{given or record['id']}-offline"
-        try:
-            self._open(record, folder)
-        finally:
-            settings.run_id = given
 
     def point(self, curve: str, values: dict[str, Any]) -> None:
         if self.mode != "offline":
