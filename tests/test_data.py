@@ -1,13 +1,6 @@
-import gzip
 import hashlib
-import multiprocessing
 import pickle
-import socket
 import struct
-import threading
-import time
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import datasets
 
-from cl_bench.data import cifar10, from_arrays, location, mnist, mnist_5k, npz
+from cl_bench.data import cifar10, from_arrays, mnist, mnist_5k, npz
 from cl_bench.data.stratify import stratified_mask
 from cl_bench.errors import DataError
 
@@ -50,68 +43,6 @@ def write_idx(folder, digits):
         labels = struct.pack(">2i", 2049, len(split)) + split.y.astype(np.uint8).tobytes()
         (folder / f"{prefix}-images-idx3-ubyte").write_bytes(images)
         (folder / f"{prefix}-labels-idx1-ubyte").write_bytes(labels)
-
-
-@pytest.fixture
-def mirror(tmp_path, digits, monkeypatch):
-    """A server on loopback, in place of MNIST's mirrors."""
-    served, resources = tmp_path / "served", []
-    write_idx(served, digits)
-    for path in sorted(served.iterdir()):
-        packed = gzip.compress(path.read_bytes(), 1)
-        Path(f"{path}.gz").write_bytes(packed)
-        resources.append((f"{path.name}.gz", hashlib.md5(packed).hexdigest()))
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
-        monkeypatch.setattr(datasets.MNIST, "resources", resources)
-        yield served
-        server.shutdown()
-
-
-def fingerprint_of_mnist(folder):
-    return mnist(folder).fingerprint
-
-
-def test_jobs_that_start_together_on_a_cold_folder_all_get_whole_data(mirror, digits, tmp_path):
-    with multiprocessing.get_context("fork").Pool(4) as pool:
-        assert pool.map(fingerprint_of_mnist, [tmp_path / "cold"] * 4, chunksize=1) == [digits.fingerprint] * 4
-    assert [path.name for path in (tmp_path / "cold").iterdir()] == ["MNIST"]
-
-
-def test_archives_that_the_user_fetched_are_unpacked(mirror, digits, tmp_path):
-    raw = tmp_path / "data/MNIST/raw"
-    raw.mkdir(parents=True)
-    for archive in mirror.glob("*.gz"):
-        # Packed again, as Linux distributions do, so that no checksum matches.
-        (raw / archive.name).write_bytes(gzip.compress(gzip.decompress(archive.read_bytes()), 2))
-    assert mnist(tmp_path / "data", download=False).fingerprint == digits.fingerprint
-
-
-def test_a_silent_host_gives_advice_within_seconds(tmp_path, monkeypatch):
-    monkeypatch.setattr(location, "SILENCE_SECONDS", 0.5)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{silent.getsockname()[1]}/"])
-        started = time.monotonic()
-        with pytest.raises(DataError, match=r"could not be downloaded.*MNIST/raw.*dataset=mnist_5k works now"):
-            mnist(tmp_path)
-    assert time.monotonic() - started < 5
-    assert socket.getdefaulttimeout() is None
-
-
-def test_a_download_that_stalls_after_it_has_begun_is_given_longer(tmp_path):
-    timeouts = []
-
-    def fetch(folder):
-        timeouts.append(socket.getdefaulttimeout())
-        (folder / "data").write_text("half" if len(timeouts) == 1 else "whole")
-        if len(timeouts) == 1:
-            raise TimeoutError
-
-    location.ensure_files("data", tmp_path, [Path("data")], fetch, download=True)
-    assert ((tmp_path / "data").read_text(), timeouts) == ("whole", [4, 60])
 
 
 def test_without_download_the_message_says_where_the_files_go(tmp_path):

@@ -1,18 +1,14 @@
 """Where public data sets live, and how they get there."""
 
 import os
-import socket
 import tempfile
 from collections.abc import Callable
-from http.client import HTTPException
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 from cl_bench.errors import DataError
-
-SILENCE_SECONDS = 4
-_STALL_SECONDS = 60
 
 
 def data_folder(data_dir: Path | None) -> Path:
@@ -22,33 +18,31 @@ def data_folder(data_dir: Path | None) -> Path:
 
 def ensure_files(title: str, root: Path, files: list[Path], fetch: Callable[[Path], object], download: bool) -> None:
     """See that `files` exist under `root`, calling `fetch(folder)` to download them if they do not."""
-    if all((root / file).is_file() for file in files):
+    if _all_there(root, files):
         return
+    folder = root / files[0].parent
     advice = (
-        f"Put the unpacked files {', '.join(file.name for file in files)} in {root / files[0].parent}, "
+        f"Put the unpacked files {', '.join(file.name for file in files)} in {folder}, "
         "or set data_dir. dataset=mnist_5k works now: it needs no download."
     )
     if not download:
         raise DataError(f"{title} is not on disk and download=false. {advice}")
-    # torchvision opens its connections without a timeout, and would wait on a silent host for minutes.
-    usual_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(SILENCE_SECONDS)
     try:
-        (root / files[0].parent).mkdir(parents=True, exist_ok=True)
-        # Only whole files move into place, so neither a kill nor a second job can leave half of one.
-        with tempfile.TemporaryDirectory(dir=root, prefix=".download-") as staging:
-            try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Of the jobs that start together, one fetches and the others wait.
+        with FileLock(folder / ".lock"):
+            if _all_there(root, files):
+                return
+            # Only whole files move into place, so a kill cannot leave half of one.
+            with tempfile.TemporaryDirectory(dir=root, prefix=".download-") as staging:
                 fetch(Path(staging))
-            except TimeoutError:
-                if not any(path.is_file() and path.stat().st_size for path in Path(staging).rglob("*")):
-                    raise
-                # The host does answer, and so is worth waiting for.
-                socket.setdefaulttimeout(_STALL_SECONDS)
-                fetch(Path(staging))
-            for file in files:
-                (staging / file).replace(root / file)
-    except (OSError, RuntimeError, HTTPException) as error:
-        reason = str(error).strip().splitlines()[-1:] or [type(error).__name__]
-        raise DataError(f"{title} is not on disk and could not be downloaded ({reason[0]}). {advice}") from error
-    finally:
-        socket.setdefaulttimeout(usual_timeout)
+                for file in files:
+                    (staging / file).replace(root / file)
+    except ConnectionError as error:
+        raise DataError(f"{title} is not on disk and could not be downloaded ({error}). {advice}") from error
+    except OSError as error:
+        raise DataError(f"{title} is not on disk and cannot be put in {root} ({error.strerror}). {advice}") from error
+
+
+def _all_there(root: Path, files: list[Path]) -> bool:
+    return all((root / file).is_file() for file in files)

@@ -3,7 +3,6 @@
 import gzip
 import tarfile
 import zlib
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from torchvision import datasets
 from torchvision.datasets.utils import extract_archive
 
 from cl_bench.data.dataset import Dataset, Split
+from cl_bench.data.download import download_file
 from cl_bench.data.location import data_folder, ensure_files
 from cl_bench.errors import DataError
 from cl_bench.options import checked
@@ -42,30 +42,35 @@ def cifar100(data_dir: Path | None = None, download: bool = True) -> Dataset:
     return _load("cifar100", datasets.CIFAR100, data_folder(data_dir), download)
 
 
-def _layout(source: Any) -> tuple[list[Path], list[Path]]:
-    """The archives that torchvision downloads, and the files that it then reads."""
+def _layout(source: Any) -> tuple[list[str], dict[Path, str], list[Path]]:
+    """As torchvision has them: the mirrors, each archive with its MD5, and the files that the archives hold."""
     if issubclass(source, datasets.MNIST):
-        archives = [Path(source.__name__, "raw", name) for name, _ in source.resources]
-        return archives, [archive.with_suffix("") for archive in archives]
+        archives = {Path(source.__name__, "raw", name): md5 for name, md5 in source.resources}
+        return source.mirrors, archives, [archive.with_suffix("") for archive in archives]
     names = [name for name, _ in source.train_list + source.test_list] + [source.meta["filename"]]
-    return [Path(source.filename)], [Path(source.base_folder, name) for name in names]
+    files = [Path(source.base_folder, name) for name in names]
+    return [source.url.removesuffix(source.filename)], {Path(source.filename): source.tgz_md5}, files
 
 
 def _load(name: str, source: Any, root: Path, download: bool) -> Dataset:
-    archives, files = _layout(source)
-    at_hand = all((root / archive).is_file() for archive in archives)
+    mirrors, archives, files = _layout(source)
 
-    def unpack(staging: Path) -> None:
-        for archive in archives:
+    def fetch(staging: Path) -> None:
+        for archive, md5 in archives.items():
+            packed = root / archive
+            if not packed.is_file():
+                packed = staging / archive
+                download_file(packed, f"md5:{md5}", mirrors)
             (staging / archive).parent.mkdir(parents=True, exist_ok=True)
             try:
-                extract_archive(root / archive, staging / archive.parent)
+                extract_archive(packed, staging / archive.parent)
             except (EOFError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:
-                raise DataError(f"{root / archive} is damaged ({error}). Delete it to download it again.") from error
+                raise DataError(f"{packed} is damaged ({error}). Delete it to download it again.") from error
+        if missing := [file.name for file in files if not (staging / file).is_file()]:
+            raise DataError(f"{packed} does not hold {missing[0]}. Delete it to download it again.")
 
-    ensure_files(
-        source.__name__, root, files, unpack if at_hand else partial(source, download=True), download or at_hand
-    )
+    at_hand = all((root / archive).is_file() for archive in archives)
+    ensure_files(source.__name__, root, files, fetch, download or at_hand)
     n_classes = 100 if source is datasets.CIFAR100 else 10
     try:
         if issubclass(source, datasets.MNIST):
