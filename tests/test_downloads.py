@@ -9,6 +9,7 @@ import socket
 import tarfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import import_module
 from pathlib import Path
@@ -16,10 +17,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from test_data import write_idx
 from torchvision import datasets
 
 from cl_bench.data import adult, cifar10, cifar100, download, fashion_mnist, mnist
+from cl_bench.data.location import ensure_files
 from cl_bench.errors import DataError
 
 
@@ -131,6 +134,22 @@ def test_an_offline_machine_is_told_at_once(nobody, monkeypatch):
 
 def fingerprint_of_mnist(folder):
     return mnist(folder).fingerprint
+
+
+def test_jobs_that_waited_for_a_failed_download_do_not_wait_for_each_other():
+    waiting = threading.Barrier(2, timeout=10)
+
+    def fetch(folder):
+        waiting.wait()
+        (folder / "set").mkdir()
+        (folder / "set/file").write_text("whole")
+
+    Path("data/set").mkdir(parents=True)
+    with ThreadPoolExecutor() as pool, FileLock("data/set/.lock"):
+        jobs = [pool.submit(ensure_files, "Set", Path("data"), [Path("set/file")], fetch, True) for _ in range(2)]
+        time.sleep(0.5)
+    assert [job.exception() for job in jobs] == [None, None]
+    assert Path("data/set/file").read_text() == "whole"
 
 
 def test_jobs_that_start_together_on_a_cold_folder_share_one_download(mirror, digits, tmp_path):

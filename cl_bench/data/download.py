@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS = 6
 STALL_SECONDS = 15
 RETRIES = 2
 

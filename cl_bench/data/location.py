@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from cl_bench.errors import DataError
 
@@ -29,8 +30,7 @@ def ensure_files(title: str, root: Path, files: list[Path], fetch: Callable[[Pat
         raise DataError(f"{title} is not on disk and download=false. {advice}")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        # Of the jobs that start together, one fetches and the others wait.
-        with FileLock(folder / ".lock"):
+        with _first_or_after(FileLock(folder / ".lock")):
             if _all_there(root, files):
                 return
             # Only whole files move into place, so a kill cannot leave half of one.
@@ -42,6 +42,23 @@ def ensure_files(title: str, root: Path, files: list[Path], fetch: Callable[[Pat
         raise DataError(f"{title} is not on disk and could not be downloaded ({error}). {advice}") from error
     except OSError as error:
         raise DataError(f"{title} is not on disk and cannot be put in {root} ({error.strerror}). {advice}") from error
+
+
+@contextmanager
+def _first_or_after(lock: FileLock) -> Iterator[None]:
+    """Of the jobs that start together, the first goes ahead and the others wait for it.
+
+    If it fails they all try at once. In turn, each would sit out the timeouts of all before it.
+    """
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        lock.acquire()
+        lock.release()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _all_there(root: Path, files: list[Path]) -> bool:
