@@ -12,7 +12,7 @@ from cl_bench.errors import DataError
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
-    partial = path.with_name(f"{path.name}.partial")
+    partial = path.parent / f"{path.name}.partial"
     try:
         with partial.open("wb") as file:
             yield file

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from cl_bench.errors import DataError
-from cl_bench.files import replacing
 from cl_bench.results.comparison import exports
 from cl_bench.results.comparison.analysis import analyse
 from cl_bench.results.comparison.grouping import Configuration, gather
@@ -37,6 +36,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _write(path: Path, text: str) -> None:
+    """In place, as the shell would, so that a link, a pipe or /dev/stdout stays what it is."""
+    try:
+        path.expanduser().write_bytes(text.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}.") from error
+
+
 def compare_command(arguments: list[str]) -> None:
     options = _parser().parse_intermixed_args(arguments)
     configurations, notes = _gather_aloud(options.folders, options.latest)
@@ -55,8 +62,7 @@ def compare_command(arguments: list[str]) -> None:
         (options.html, lambda _: page),
     ]:
         if path is not None:
-            with replacing(path) as file:
-                file.write(render(tables).encode())
+            _write(path, render(tables))
     if options.wandb is not None:
         from cl_bench.results.comparison.to_wandb import log_comparison
         from cl_bench.results.settings import WandbSettings

@@ -1,13 +1,14 @@
 """The entry point: picks the subcommand, and turns the user's errors into one message."""
 
 import argparse
-import os
 import sys
 import textwrap
 from importlib import metadata
 from pathlib import Path
 
 from cl_bench.cli.catalog import installed_folders, read_catalog
+from cl_bench.cli.outlets import outlets
+from cl_bench.cli.refusals import refusals_explained
 from cl_bench.errors import TerminatedError, UserError
 
 HELP = """\
@@ -35,12 +36,13 @@ common keys:
 """
 
 
-def dispatch(arguments: list[str]) -> None:
+def dispatch(arguments: list[str]) -> bool:
+    """Carry out the command. Returns whether it made runs, whose results outlast what is printed."""
     if arguments[:1] == ["compare"]:
         from cl_bench.cli.compare import compare_command
 
         compare_command(arguments[1:])
-        return
+        return False
     parser = argparse.ArgumentParser("cl_bench", add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd", type=Path)
     parser.add_argument("--multirun", "-m", action="store_true")
@@ -66,28 +68,36 @@ def dispatch(arguments: list[str]) -> None:
         from cl_bench.cli.hydra_app import launch
 
         track, rest = ("online", rest[1:]) if rest[:1] == ["online"] else ("config", rest)
-        launch(
+        return launch(
             track,
             [*["--multirun"] * flags.multirun, *(f"--config-dir={folder}" for folder in given)],
             rest,
             installed,
             catalog,
         )
+    return False
 
 
 def main() -> None:
-    try:
-        dispatch(sys.argv[1:])
-    except KeyboardInterrupt:
-        _exit("Interrupted. The same command with resume=true continues.", 130)
-    except TerminatedError as error:
-        _exit(f"{error} The same command with resume=true continues.", 143)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
-    except UserError as error:
-        _exit(str(error), 1)
+    with outlets() as output:
+        try:
+            with refusals_explained():
+                made_runs = dispatch(sys.argv[1:])
+        except KeyboardInterrupt:
+            _exit("Interrupted. The same command with resume=true continues.", 130)
+        except TerminatedError as error:
+            _exit(f"{error} The same command with resume=true continues.", 143)
+        except UserError as error:
+            _exit(str(error), 1)
+        output.flush()
+        if isinstance(output.error, BrokenPipeError):
+            # The reader, such as `head`, has had enough.
+            sys.exit(0 if made_runs else 141)
+        if output.error is not None:
+            lost = f"Cannot write to standard output: {output.error.strerror}."
+            if not made_runs:
+                _exit(lost, 1)
+            print(f"warning: {lost} results.json is not affected.", file=sys.stderr)
 
 
 def _exit(message: str, status: int) -> None:

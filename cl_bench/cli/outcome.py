@@ -2,12 +2,14 @@
 
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cl_bench.cli.build import run_job
 from cl_bench.cli.job import Job
+from cl_bench.cli.refusals import as_refusal
 from cl_bench.errors import TerminatedError, UserError
 from cl_bench.results.provenance import environment
 from cl_bench.results.record import new_folder, new_record
@@ -26,14 +28,16 @@ class Outcome:
     """Whether the job's config was wrong, so that it never started."""
 
 
-def attempt(job: Job) -> Outcome:
+def attempt(job: Job, on_start: Callable[[Path], None] | None = None) -> Outcome:
+    """`on_start` is told the run's folder, as soon as there is a record in it."""
     job = replace(job, config={**job.config, "quiet": True})
     try:
-        result = run_job(job)
+        result = run_job(job, on_start)
     except TerminatedError:
         raise
     except Exception as error:
-        reason = str(error) if isinstance(error, UserError) else traceback.format_exc().strip()
+        refusal = error if isinstance(error, UserError) else as_refusal(error)
+        reason = traceback.format_exc().strip() if refusal is None else str(refusal)
         folder = getattr(error, "run_folder", None)
         return (
             record_failure(job, reason)

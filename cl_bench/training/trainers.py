@@ -94,6 +94,14 @@ class Trainers:
                 self.new(epochs).fit(module, batches)
         except MisconfigurationException as error:
             raise ConfigError(f"trainer: {error}") from error
+        except RuntimeError as error:
+            operation, refused, _ = str(error).partition(" does not have a deterministic implementation")
+            if not refused:
+                raise
+            raise ConfigError(
+                f"PyTorch has no deterministic {operation} on this device. "
+                "Set trainer.deterministic=warn to allow it, or do without the layer that uses it."
+            ) from error
 
 
 @contextmanager
