@@ -1,7 +1,11 @@
-"""Runs `python -m cl_bench ARGS...` on two one-core Ray nodes. Start it in a new network namespace."""
+"""Runs `python -m cl_bench` on two Ray nodes, each of one core and one pretended GPU.
+
+Start it in a new network namespace. Each argument is one command's words, as a shell takes them.
+"""
 
 import fcntl
 import os
+import shlex
 import socket
 import struct
 import subprocess
@@ -22,14 +26,16 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as elsewhere:
         # The nodes start in another folder and without the driver's settings, as real ones would.
         os.chdir(elsewhere)
-        node = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
+        node = {"num_cpus": 1, "num_gpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
         cluster = Cluster(initialize_head=True, connect=True, head_node_args={**node, "include_dashboard": False})
         try:
             cluster.add_node(**node)
             print("nodes:", len(ray.nodes()))
             driver = {**os.environ, "RAY_ADDRESS": cluster.address, "WANDB_MODE": wandb_mode}
-            status = subprocess.run([sys.executable, "-m", "cl_bench", *sys.argv[1:]], cwd=here, env=driver).returncode
+            for arguments in sys.argv[1:]:
+                subprocess.run(
+                    [sys.executable, "-m", "cl_bench", *shlex.split(arguments)], cwd=here, env=driver, check=True
+                )
         finally:
             ray.shutdown()
             cluster.shutdown()
-    sys.exit(status)

@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 from helpers import ROOT, SMALL, command, read_offline_run, records
+
+from cl_bench.cli.gpus import assign_gpus
 
 PLUGIN = ["--config-dir", ROOT / "examples/my_method", "strategy=feature_anchor"]
 
@@ -38,6 +41,19 @@ def faulty_plugin():
         "        if self.seed == 3: os.kill(os.getpid(), 9)\n"
     )
     return ["--config-dir", "plugin", "strategy=faulty"]
+
+
+@pytest.fixture
+def looking():
+    """A sweep whose job adds to `seen.txt` the GPUs that it can see."""
+    Path("looking.py").write_text(
+        "import os\n"
+        "from cl_bench.online.streams import GuessingGame\n"
+        "def game(targets):\n"
+        "    with open('seen.txt', 'a') as file: print(repr(os.environ.get('CUDA_VISIBLE_DEVICES')), file=file)\n"
+        "    return GuessingGame()\n"
+    )
+    return ["online", "-m", "stream._target_=looking.game", "rounds=9", "figures=false", "output_dir=looks"]
 
 
 def test_a_sweep_equals_plain_runs_prints_the_comparison_and_resumes(cli):
@@ -88,6 +104,20 @@ def test_sigterm_stops_the_workers_and_leaves_their_runs_resumable():
     ] * 2
 
 
+@pytest.mark.parametrize(
+    ("trainers", "gpus", "expected"),
+    [
+        ([{"devices": 1}], 4, (4, True)),
+        ([{"devices": [0]}, {"devices": [0]}], 4, (1, False)),
+        ([{"devices": [1]}, {"devices": [3]}], 4, (2, False)),
+        ([{"devices": 1, "accelerator": "cpu"}], 4, (0, False)),
+        ([{"devices": 1}], 0, (0, False)),
+    ],
+)
+def test_workers_keep_to_the_gpus_that_the_jobs_name(trainers, gpus, expected):
+    assert assign_gpus(trainers, gpus) == expected
+
+
 def test_submitit(cli):
     pytest.importorskip("submitit")
     done = command("-m", *PLUGIN, "seed=0,1", *SMALL, "threads=1", "hydra/launcher=submitit_local")
@@ -96,22 +126,31 @@ def test_submitit(cli):
     assert matrices("outputs") == plain_matrices(cli, *PLUGIN)
 
 
+def test_submitits_local_jobs_keep_to_the_gpus_of_the_process_that_starts_them(cli, looking, monkeypatch):
+    pytest.importorskip("submitit")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    assert cli(*looking, "hydra/launcher=submitit_local", "hydra.launcher.gpus_per_node=1")[0] == 0
+    assert Path("seen.txt").read_text() == "'5'\n"
+
+
 def test_the_slurm_config_composes(cli):
     pytest.importorskip("submitit")
     assert "SlurmLauncher" in cli("hydra/launcher=slurm", "--cfg", "hydra", "--package", "hydra.launcher")[1]
 
 
-def test_a_two_node_ray_cluster(cli):
+def test_a_two_node_ray_cluster_whose_jobs_see_only_the_gpus_that_they_were_given(cli, looking):
     pytest.importorskip("ray")
     # Ray looks for cloud services by itself, so it runs in a network that has only loopback.
     isolated = ["unshare", "--net", "--map-root-user"]
     if sys.platform != "linux" or subprocess.run([*isolated, "true"]).returncode:
         pytest.skip("needs a network namespace")
-    sweep = ["-m", *PLUGIN, "seed=0,1", *SMALL, "hydra/launcher=ray_cluster"]
+    sweeps = [["-m", *PLUGIN, "seed=0,1", *SMALL], looking, [*looking, "hydra.launcher.ray.remote.num_gpus=1"]]
+    commands = [shlex.join(map(str, [*words, "hydra/launcher=ray_cluster"])) for words in sweeps]
     script = Path(__file__).with_name("on_ray_cluster.py")
-    done = subprocess.run([*isolated, sys.executable, script, *sweep], capture_output=True, text=True, timeout=400)
+    done = subprocess.run([*isolated, sys.executable, script, *commands], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     assert "nodes: 2" in done.stdout
+    assert Path("seen.txt").read_text().split() == ["''", "'0'"]
     assert matrices("outputs") == plain_matrices(cli, *PLUGIN)
 
 
@@ -128,6 +167,38 @@ def test_optuna_tunes_on_validation_data_only(cli):
     results = max(Path("outputs").rglob("optimization_results.yaml"))
     assert yaml.safe_load(results.read_text())["best_params"] == {"optimizer.lr": 0.1}
     assert "optimizer.lr: 0.1" in out
+
+
+def test_optuna_keeps_a_study_in_sqlite_and_continues_it(cli):
+    optuna = pytest.importorskip("optuna")
+    search = ["online", "-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.study_name=mine"]
+    search += [
+        "stream=concept_drift",
+        "learner=logistic",
+        "learner.step=interval(0.01,1)",
+        "rounds=50",
+        "figures=false",
+    ]
+    for _ in range(2):
+        assert cli(*search, "hydra.sweeper.storage=sqlite:///study.db")[0] == 0
+    trials = optuna.load_study("mine", "sqlite:///study.db").trials
+    assert sorted(trial.value for trial in trials) == sorted(record["metrics"]["total_loss"] for record in records())
+    assert len(trials) == 4
+    status, _, error = cli(*search, "hydra.sweeper.storage=sqlite:///absent/study.db")
+    assert (status, "hydra/sweeper=optuna stopped the sweep" in error, "unable to open" in error) == (1, True, True)
+
+
+def test_sigterm_ends_a_search_as_it_does_a_run(cli):
+    pytest.importorskip("optuna")
+    Path("stopped.py").write_text(
+        "import signal\n"
+        "from cl_bench import Strategy\n"
+        "class Stopped(Strategy):\n"
+        "    def after_update(self, model, step): signal.raise_signal(signal.SIGTERM)\n"
+    )
+    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_jobs=1", "scenario.validation=0.2", *SMALL]
+    status, _, _ = cli(*search, "optimizer.lr=interval(0.001,0.01)", "strategy.naive._target_=stopped.Stopped")
+    assert (status, len(records())) == (143, 1)
 
 
 def test_a_mistyped_objective_ends_the_search_at_its_first_trial(cli):

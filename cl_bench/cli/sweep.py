@@ -7,11 +7,13 @@ by side. Under any other launcher or sweeper a job runs where Hydra put it, and 
 import json
 import math
 import os
+import secrets
 import shlex
 import signal
 import sys
 from collections import Counter
 from collections.abc import Container, Iterable
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -24,22 +26,32 @@ from tqdm import tqdm
 
 from cl_bench.cli import workers
 from cl_bench.cli.build import run_job
+from cl_bench.cli.gpus import confine_local_job, confine_ray
 from cl_bench.cli.job import Job, compose_job, typed_overrides
-from cl_bench.cli.outcome import Outcome, attempt
+from cl_bench.cli.outcome import Outcome
+from cl_bench.cli.requeue import attempt_own_run, attempt_under_submitit
 from cl_bench.errors import ConfigError, TerminatedError, UserError
 from cl_bench.files import replacing
 from cl_bench.results.settings import WandbSettings
 from cl_bench.results.wandb_session import choose_mode
 from cl_bench.results.wording import lower_is_better, quantity
 
+SWEEP_ID = "CL_BENCH_SWEEP_ID"
+"""The variable that tells a job its sweep. It names the job's files, as `hydra.sweep.dir` may be used again."""
+
 
 class _Plan:
-    """What Hydra has handed over in this process. `folder` is set for a sweep."""
+    """What Hydra has handed over in this process.
+
+    `folder` is set for a sweep, and `outsiders` names its launcher and sweeper if they are not Hydra's default ones.
+    """
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
+        self.id = secrets.token_hex(4)
+        self.outsiders = ""
         self.folder: Path | None = None
         self.jobs: list[Job] = []
         self.refusals: list[str] = []
@@ -59,6 +71,9 @@ def _runs_here(hydra: Any) -> bool:
 class SweepStart(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         plan.folder = Path(config.hydra.sweep.dir).absolute()
+        chosen_parts = {group: config.hydra.runtime.choices[group] for group in ("hydra/launcher", "hydra/sweeper")}
+        plan.outsiders = " or ".join(f"{group}={name}" for group, name in chosen_parts.items() if name != "basic")
+        confine_ray(config.hydra.launcher)
         if _runs_here(config.hydra):
             workers.start_importing(with_torch="stream" not in config)
         # Optuna's own default is to minimise, which would find the least accurate settings.
@@ -66,6 +81,12 @@ class SweepStart(Callback):
         if "direction" in config.hydra.sweeper and not chosen:
             with read_write(config.hydra.sweeper):
                 config.hydra.sweeper.direction = "minimize" if lower_is_better(config.objective) else "maximize"
+
+
+def _job_file(hydra: Any, suffix: str) -> Path:
+    folder = Path(hydra.runtime.cwd, hydra.sweep.dir)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"job-{os.environ[SWEEP_ID]}-{hydra.job.num}.{suffix}"
 
 
 def hydra_task(cfg: DictConfig) -> float | None:
@@ -83,7 +104,9 @@ def hydra_task(cfg: DictConfig) -> float | None:
             return None
         if _tunes(hydra) and not job.online and not job.config["scenario"].get("validation"):
             raise ConfigError("A sweeper that tunes must not see the test set. Add scenario.validation=0.1.")
-        outcome = attempt(job)
+        confine_local_job(hydra.launcher)
+        attempt = attempt_under_submitit if "submitit_folder" in hydra.launcher else attempt_own_run
+        outcome = attempt(job, _job_file(hydra, "run"))
         if _tunes(hydra):
             if outcome.error is None and outcome.objective is None:
                 plan.refusals.append(f"objective={cfg.objective} is not among the metrics that the run defined.")
@@ -94,9 +117,7 @@ def hydra_task(cfg: DictConfig) -> float | None:
             plan.refusals.append(str(error))
             return None
         outcome = Outcome(typed_overrides(hydra), None, error=str(error), refused=True)
-    folder = Path(hydra.runtime.cwd, hydra.sweep.dir)
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / f"job-{hydra.job.num}.json") as file:
+    with replacing(_job_file(hydra, "json")) as file:
         file.write(json.dumps(asdict(outcome)).encode())
     return worst if outcome.objective is None else outcome.objective
 
@@ -116,11 +137,12 @@ def carry_out() -> None:
         if plan.jobs[0].config["wandb"]["mode"] == "online" or os.environ.get("WANDB_MODE"):
             choose_mode(WandbSettings.parse(plan.jobs[0].config["wandb"]))  # Refuses once, and not in every job.
         signal.signal(signal.SIGTERM, _terminate)
-        outcomes = _follow(
-            workers.run_all(plan.jobs), [job.overrides for job in plan.jobs], plan.jobs[0].config["objective"]
-        )
+        # Closed whatever goes wrong here, or the workers would wait for their next job for good.
+        with closing(workers.run_all(plan.jobs)) as running:
+            outcomes = _follow(running, [job.overrides for job in plan.jobs], plan.jobs[0].config["objective"])
     else:
-        outcomes = [Outcome(**json.loads(path.read_bytes())) for path in sorted(plan.folder.glob("job-*.json"))]
+        paths = sorted(plan.folder.glob(f"job-{plan.id}-*.json"))
+        outcomes = [Outcome(**json.loads(path.read_bytes())) for path in paths]
         if outcomes and all(outcome.refused for outcome in outcomes):
             raise ConfigError(outcomes[0].error)
         for outcome in outcomes:

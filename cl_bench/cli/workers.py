@@ -6,14 +6,17 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from cl_bench.cli.gpus import assign_gpus
 from cl_bench.cli.job import Job
 from cl_bench.cli.outcome import Outcome, attempt, record_failure
+from cl_bench.cli.outlets import outlets
 from cl_bench.errors import TerminatedError
 
 _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
@@ -67,8 +70,9 @@ def _serve(connection: Connection, threads: int, gpu: int | None, online: bool) 
         os.setpgrp()
     threading.Thread(target=_stop_with_driver, daemon=True).start()
     try:
-        while (job := connection.recv()) is not None:
-            connection.send(attempt(job))
+        with outlets():
+            while (job := connection.recv()) is not None:
+                connection.send(attempt(job))
     except (TerminatedError, EOFError, BrokenPipeError):
         pass
     finally:
@@ -91,12 +95,11 @@ def _start(target: Any, *args: Any) -> tuple[Any, Connection]:
     return process, ours
 
 
-def run_all(jobs: Sequence[Job]) -> Iterator[Outcome]:
+def run_all(jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
     """Outcomes as they come. A worker that dies fails its job alone, and is replaced."""
     online = jobs[0].online
     cores, gpus = (_cores(), 0) if online else _start(_report_hardware)[1].recv()
-    if gpus and all(job.config["trainer"].get("accelerator") == "cpu" for job in jobs):
-        gpus = 0
+    gpus, one_each = assign_gpus([job.config.get("trainer", {}) for job in jobs], gpus)
     fixed_threads = max(job.config["threads"] or 1 for job in jobs)
     asked = jobs[0].config["workers"] or (None if gpus else max(1, cores // fixed_threads))
     n_workers, threads = share_out(cores, gpus, len(jobs), asked)
@@ -105,12 +108,13 @@ def run_all(jobs: Sequence[Job]) -> Iterator[Outcome]:
 
     def hand_on(slot: int, connection: Any = None) -> None:
         if waiting and connection is None:
-            process, connection = _start(_serve, threads, slot % gpus if gpus else None, online)
+            process, connection = _start(_serve, threads, slot % gpus if one_each else None, online)
             processes.append(process)
         if waiting:
             busy[connection] = slot, waiting.popleft()
         if connection is not None:
-            connection.send(busy[connection][1] if connection in busy else None)
+            with suppress(OSError):  # A worker that has just died is found out when it is read from.
+                connection.send(busy[connection][1] if connection in busy else None)
 
     try:
         for slot in range(n_workers):

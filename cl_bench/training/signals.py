@@ -17,7 +17,11 @@ class StopSignals:
         self._deferring = False
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        impatient, self.received = self.received is not None, number
+        impatient = self.received is not None
+        # A second Ctrl-C means now. A scheduler may repeat its SIGTERM, and has SIGKILL for when it will not wait.
+        if impatient and number == signal.SIGTERM:
+            return
+        self.received = number
         if impatient or not self._deferring:
             self.raise_if_received()
 
