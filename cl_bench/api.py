@@ -99,6 +99,8 @@ def run(
             record["environment"]["threads"] = run_settings.threads or earlier["environment"]["threads"]
         log = RunLog(folder, record, views, origin.started, earlier)
         with threads(record["environment"]["threads"]), globals_preserved(trainers.device), log:
+            if origin.on_start:
+                origin.on_start(folder)
             loop.run(checkpoints, TaskRecorder(log, sequence, named_metrics))
     return Result(log.record, folder, lambda: ready.learner)
 

@@ -16,10 +16,10 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
@@ -43,6 +43,8 @@ class Origin:
     defaults: tuple[str, ...] = ()
     """The config's keys that the caller filled in because they were null."""
     started: float = field(default_factory=time.perf_counter)
+    on_start: Callable[[Path], None] | None = None
+    """Is told the run's folder, once that holds a record."""
 
 
 def digest(described: Any) -> str:

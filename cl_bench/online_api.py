@@ -65,6 +65,8 @@ def run_online(
             return RecordedRun(earlier, folder)
         # An unfinished run starts again: the same seed gives the same rounds.
         with threadpool_limits(run_settings.threads), RunLog(folder, record, views, origin.started, earlier) as log:
+            if origin.on_start:
+                origin.on_start(folder)
 
             def on_block(done: int, point: dict[str, Any] | None) -> None:
                 log.tell(lambda view: view.progress("rounds", done, experiment.rounds))

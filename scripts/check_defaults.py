@@ -11,7 +11,7 @@ from pathlib import Path
 from cl_bench.cli.catalog import read_catalog
 from cl_bench.data.location import data_folder
 from cl_bench.results.record import Record
-from sweeping import CIFAR_SAMPLE, OPTIMIZERS, chance, final_accuracy, least_learned, sweep
+from sweeping import CIFAR_SAMPLE, OPTIMIZERS, chance, least_learned, score, sweep
 
 REHEARSING = {"replay", "der", "derpp", "er_ace", "agem", "gem", "gdumb", "icarl"}
 NEED_GROUPS = {"group_dro", "group_reweight"}
@@ -94,7 +94,7 @@ def fault_of(record: Record, naive: Record) -> str | None:
         return f"on some task it is only {lead:.0%} above chance" if lead < LEAST_LEAD else None
     if (share := least_learned(record, naive)) < LEAST_SHARE:
         return f"on some task it gets only {share:.0%} of the way from chance to naive"
-    own, plain = final_accuracy(record), final_accuracy(naive)
+    own, plain = score(record), score(naive)
     if record["strategy"] in REHEARSING and naive["metrics"]["forgetting"] >= LEAST_FORGETTING and own <= plain:
         return f"it ends at {own:.1%}, and naive at {plain:.1%}"
     return None

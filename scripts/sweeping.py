@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cl_bench.cli.main import dispatch
 from cl_bench.errors import UserError
+from cl_bench.results.headline import headline
 from cl_bench.results.record import FILE_NAME, Record, read_record
 
 OPTIMIZERS = {
@@ -34,9 +35,8 @@ def sweep(overrides: str, output_dir: Path) -> list[Record]:
     return [read_record(path.parent) for path in sorted(folder.glob(f"*/{FILE_NAME}"))]
 
 
-def final_accuracy(record: Record) -> float:
-    sizes = [task["test_samples"] for task in record["tasks"]]
-    return sum(row[-1] * size for row, size in zip(record["accuracy_matrix"], sizes, strict=True)) / sum(sizes)
+def score(record: Record) -> float:
+    return record["metrics"][headline(record)]
 
 
 def chance(record: Record, stage: int) -> float:

@@ -26,7 +26,7 @@ from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import SLDA, Ridge
 from cl_bench.strategies.parts.statistics import features_of
 from cl_bench.training.defaults import TUNED_FILE, Situation, read_tuned
-from sweeping import CIFAR_SAMPLE, OPTIMIZERS, final_accuracy, least_learned, sweep
+from sweeping import CIFAR_SAMPLE, OPTIMIZERS, least_learned, score, sweep
 
 GRIDS: dict[str, list[float]] = {
     "ewc.strength": [1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7],
@@ -87,7 +87,7 @@ def search(job: str, option: str, output_dir: Path) -> float:
     grid = f"strategy={option.partition('.')[0]} strategy.{option}={','.join(map(str, GRIDS[option]))}"
     finished = [record for record in runs(f"{job} {grid}", output_dir) if record["status"] == "finished"]
     by_value = dict(sorted((value_at(record["config"], f"strategy.{option}"), record) for record in finished))
-    scores = {value: final_accuracy(record) for value, record in by_value.items()}
+    scores = {value: score(record) for value, record in by_value.items()}
     learned = {value: least_learned(record, naive) for value, record in by_value.items()}
     print(" ", option, *(f"{value:g}: {scores[value]:.2%} ({learned[value]:.0%})" for value in scores), flush=True)
     eligible = [value for value in scores if learned[value] >= min(LEAST_SHARE, max(learned.values()))]
@@ -109,7 +109,7 @@ def search_training(output_dir: Path) -> None:
         rows: dict[tuple[str, ...], dict[Any, str]] = defaultdict(dict)
         for record in (record for job in jobs for record in runs(f"{job} {grid}", output_dir)):
             case = record["dataset"], record["setting"], record["strategy"]
-            rows[case][value_at(record["config"], key)] = f"{100 * final_accuracy(record):.1f}"
+            rows[case][value_at(record["config"], key)] = f"{100 * score(record):.1f}"
         print(tabulate([{key: " ".join(case), **dict(sorted(row.items()))} for case, row in rows.items()], "keys"))
 
 

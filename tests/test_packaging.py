@@ -59,7 +59,7 @@ def installed(tmp_path_factory):
 
 def test_the_wheel_has_every_file_and_every_config_composes(installed):
     site = Path(installed["PYTHONPATH"], "cl_bench")
-    sources = [*(ROOT / "cl_bench").rglob("*.py"), *(ROOT / "cl_bench").rglob("*.html")]
+    sources = [*(ROOT / "cl_bench").rglob("*.py"), *(ROOT / "cl_bench").rglob("*.*ml")]
     assert [path for path in sources if not (site / path.relative_to(ROOT / "cl_bench")).exists()] == []
     assert [path for path in (ROOT / "conf").rglob("*.yaml") if not (site / path.relative_to(ROOT)).exists()] == []
     code = (

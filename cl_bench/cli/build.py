@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from hydra.errors import InstantiationException
@@ -18,28 +19,29 @@ from cl_bench.errors import ConfigError
 from cl_bench.results.record import ONLINE_PARTS
 
 
-def run_job(job: Job) -> Any:
+def run_job(job: Job, on_start: Callable[[Path], None] | None = None) -> Any:
     job.enter()
-    return _run_online(job) if job.online else _run_tasks(job)
+    if not job.online:
+        import_training()  # Before a plugin's own imports do it the slow way.
+    code = _code_fingerprints(job.config)
+    origin = Origin(job.config, job.command, job.names, code, job.defaults, on_start=on_start)
+    return _run_online(job, origin) if job.online else _run_tasks(job, origin)
 
 
-def _run_online(job: Job) -> Any:
+def _run_online(job: Job, origin: Origin) -> Any:
     from cl_bench.online.experiment import OnlineSettings
     from cl_bench.online_api import run_online
 
     config = job.config
-    origin = Origin(config, job.command, job.names, _code_fingerprints(config))
     parts: dict[str, Any] = {group: factory(config[group], group)() for group in ONLINE_PARTS if config.get(group)}
     settings = {key: config[key] for key in OnlineSettings.model_fields}
     return run_online(**parts, wandb=config["wandb"], origin=origin, **settings, **job.run_settings)
 
 
-def _run_tasks(job: Job) -> Any:
-    import_training()
+def _run_tasks(job: Job, origin: Origin) -> Any:
     from cl_bench.api import run
 
     config = job.config
-    origin = Origin(config, job.command, code_fingerprints=_code_fingerprints(config), defaults=job.defaults)
     metrics = {name: factory(node, f"metrics.{name}")() for name, node in config["metrics"].items()}
     options = {key: value for key, value in config["scenario"].items() if key != "name"}
     scenario = factory(options, "scenario")(_dataset(json.dumps(config["dataset"])))

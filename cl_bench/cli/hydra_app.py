@@ -19,10 +19,11 @@ from cl_bench.cli.resolvers import register_resolvers
 from cl_bench.cli.sweep import SWEEP_ID, carry_out, hydra_task, plan
 from cl_bench.errors import ConfigError, UserError
 from cl_bench.extras import missing_extra
+from cl_bench.results import wandb_session
 from cl_bench.results.record import ONLINE_PARTS
 
 # A launcher's workers do not inherit the driver's environment.
-_PASSED_ON = ("CL_BENCH_DATA_DIR", "WANDB_MODE", "WANDB_PROJECT", "WANDB_ENTITY")
+_PASSED_ON = ("CL_BENCH_DATA_DIR", *wandb_session.PASSED_ON)
 _EXTRAS = {"ray": "ray", "submitit_slurm": "slurm", "submitit_local": "slurm", "optuna": "optuna"}
 
 

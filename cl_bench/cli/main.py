@@ -6,6 +6,7 @@ import textwrap
 from importlib import metadata
 from pathlib import Path
 
+from cl_bench.cli.agent_arguments import as_overrides
 from cl_bench.cli.catalog import installed_folders, read_catalog
 from cl_bench.cli.outlets import outlets
 from cl_bench.cli.refusals import refusals_explained
@@ -48,7 +49,7 @@ def dispatch(arguments: list[str]) -> bool:
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--help", "-h", action="store_true")
     parser.add_argument("--version", action="store_true")
-    flags, rest = parser.parse_known_args(arguments)
+    flags, rest = parser.parse_known_args(as_overrides(arguments))
     installed = installed_folders()
     given = [flags.config_dir.expanduser().resolve()] if flags.config_dir else []
     catalog = read_catalog({**installed, **{str(folder): folder for folder in given}})

@@ -8,7 +8,6 @@ import json
 import math
 import os
 import secrets
-import shlex
 import signal
 import sys
 from collections import Counter
@@ -34,7 +33,7 @@ from cl_bench.cli.requeue import attempt_own_run, attempt_under_submitit
 from cl_bench.errors import ConfigError, TerminatedError, UserError
 from cl_bench.files import replacing
 from cl_bench.results.settings import WandbSettings
-from cl_bench.results.wandb_session import choose_mode
+from cl_bench.results.wandb_session import choose_mode, refuse_shared_id, sweep_whereabouts
 
 SWEEP_ID = "CL_BENCH_SWEEP_ID"
 """The variable that tells a job its sweep. It names the job's files, as `hydra.sweep.dir` may be used again."""
@@ -97,6 +96,8 @@ def hydra_task(cfg: DictConfig) -> float | None:
         if plan.refusals:
             return worst
         job = compose_job(cfg)
+        if hydra.mode == RunMode.MULTIRUN:
+            refuse_shared_id(WandbSettings.parse(job.config["wandb"]))
         if only_compose:
             plan.jobs.append(job)
             return None
@@ -148,8 +149,8 @@ def carry_out() -> None:
                 print(_verdict(outcome), file=sys.stderr)
     if finished := [Path(outcome.folder) for outcome in outcomes if outcome.folder and outcome.error is None]:
         print_comparison([Path(outcome.folder) for outcome in outcomes if outcome.folder])
-        if offline := [folder for folder in finished if any(folder.glob("wandb/offline-run-*"))]:
-            print(f"W&B is offline. To upload: wandb sync {shlex.quote(str(offline[0].parent))}/*/wandb/offline-run-*")
+        if advice := sweep_whereabouts(finished):
+            print(advice)
     if (best := plan.folder / "optimization_results.yaml").exists():
         print(f"\n{best}:\n{best.read_text()}", end="")
     if len(finished) < len(outcomes):

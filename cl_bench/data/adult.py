@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from torchvision.datasets.utils import download_url
 
 from cl_bench.data.dataset import Dataset
+from cl_bench.data.download import download_file
 from cl_bench.data.location import data_folder, ensure_files
 from cl_bench.data.table import from_frame
 from cl_bench.errors import DataError
@@ -14,6 +14,10 @@ from cl_bench.options import checked
 
 SOURCE = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult/"
 ROWS = {Path("adult/adult.data"): 32561, Path("adult/adult.test"): 16281}
+CHECKSUMS = {
+    "adult.data": "sha256:5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d",
+    "adult.test": "sha256:a2a9044bc167a35b2361efbabec64e89d69ce82d9790d2980119aac5fd7e9c05",
+}
 COLUMNS = [
     *["age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation", "relationship"],
     *["race", "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country", "income"],
@@ -52,4 +56,4 @@ def adult(
 
 def _fetch(staging: Path) -> None:
     for file in ROWS:
-        download_url(SOURCE + file.name, staging / file.parent)
+        download_file(staging / file, CHECKSUMS[file.name], [SOURCE])

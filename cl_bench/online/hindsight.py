@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from cl_bench.online.limits import require_fits
+
 
 class Hindsight:
     """`add` takes (rounds, repeats, ...) arrays; the others answer for each repeat."""
@@ -89,6 +91,7 @@ class LeastSquares(Hindsight):
     """For `(x . context - target)^2 / 2` on the box [-1, 1]^d."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
+        require_fits((*shape, shape[1]), "The best fixed model", "stream.dimensions or repeats")
         self.gram, self.moment, self.squares = np.zeros((*shape, shape[1])), np.zeros(shape), np.zeros(shape[0])
 
     def add(self, truth: np.ndarray, context: Any) -> None:

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from cl_bench.online.limits import require_fits
+
 
 def gaussian_kernel(x: np.ndarray) -> np.ndarray:
     """(..., n, n) from (..., n, d), with the mean squared distance as the scale."""
+    require_fits((*x.shape[:-1], x.shape[-2]), "The kernel", "learner.window or repeats")
     x = x - x.mean(-2, keepdims=True)
     lengths = np.vecdot(x, x)
     # Around their centre, points' mean squared distance is twice their mean squared length.

@@ -3,10 +3,13 @@
 import numpy as np
 from scipy.special import expit
 
+from cl_bench.online.limits import require_fits
+
 
 def fit_logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: float = 0.1, steps: int = 8) -> np.ndarray:
     """Coefficients (..., d), by Newton's method, from inputs (..., n, d) and 0/1 labels and weights (..., n)."""
     coefficients = np.zeros((*np.broadcast_shapes(x.shape[:-2], y.shape[:-1]), x.shape[-1]))
+    require_fits((*coefficients.shape, x.shape[-1]), "A logistic fit", "repeats, or the number of the stream's inputs")
     for _ in range(steps):
         p = expit(np.matvec(x, coefficients))
         gradient = np.vecmat(weights * (p - y), x) + penalty * coefficients

@@ -42,7 +42,11 @@ def claim_folder(record: Record, settings: RunSettings) -> Iterator[tuple[Path, 
     if folder is None:
         folder = new_folder(output_dir, record)
     else:
-        _require_same_run(record, read_record(folder), folder)
+        found = read_record(folder)
+        _require_same_run(record, found, folder)
+        if is_complete(found):
+            yield folder, found  # Nothing will be written, so the folder may be read-only.
+            return
     lock = FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=2)
@@ -50,6 +54,9 @@ def claim_folder(record: Record, settings: RunSettings) -> Iterator[tuple[Path, 
         raise ConfigError(
             f"Another process is running {folder}. Wait for it, or start afresh without resume."
         ) from None
+    except OSError as error:
+        advice = "Copy it to where it can be written, and set resume to the copy."
+        raise DataError(f"Cannot continue {folder}: {error.strerror}. {advice}") from error
     try:
         # Read again, as the other process may just have finished.
         yield folder, read_record(folder) if earlier else None
@@ -156,6 +163,8 @@ def _is_live(folder: Path) -> bool:
             return False
     except Timeout:
         return True
+    except OSError:
+        return False
 
 
 def _require_same_run(record: Record, earlier: Record, folder: Path) -> None:

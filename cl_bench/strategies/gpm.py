@@ -111,7 +111,8 @@ def grow_basis(basis: Tensor, energy: Tensor, threshold: float) -> Tensor:
     outside = torch.eye(len(energy), device=energy.device) - old @ old.T
     values, directions = torch.linalg.eigh(outside @ energy @ outside)
     # What may stay outside: the faintest directions, and at least what is only rounding error.
-    spare = values.cumsum(0) <= max(1 - threshold, 1e-6) * energy.trace()
+    # Summed on the CPU, as older PyTorch has no deterministic cumsum of floats on CUDA.
+    spare = values.cpu().cumsum(0).to(values.device) <= max(1 - threshold, 1e-6) * energy.trace()
     return torch.cat([basis, directions[:, ~spare].float()], dim=1)
 
 

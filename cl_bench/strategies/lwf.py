@@ -42,6 +42,9 @@ class LwF(Distilling):
         old_tasks = step.task.index
         targets = self._old_logits(self.teacher, self.teacher.features(step.x), old_tasks)
         logits = self._old_logits(model, step.features, old_tasks)
+        # In half precision, a masked logit over a low temperature would overflow.
+        targets = targets.float()
+        logits = logits.float()
         distillation = -((targets / self.temperature).softmax(-1) * (logits / self.temperature).log_softmax(-1)).sum(-1)
         return {"distillation": self.strength * (old_tasks if self.per_old_task else 1) * distillation.mean()}
 

@@ -30,7 +30,8 @@ class Experts(Stream):
 
     def draw(self, times: np.ndarray) -> Block:
         shape = (len(times), self.repeats, self.width)
-        best = np.broadcast_to(np.eye(self.width)[self.phase(times) % self.width][:, None], shape)
+        is_best = (self.phase(times) % self.width)[:, None] == np.arange(self.width)
+        best = np.broadcast_to(is_best[:, None].astype(float), shape)
         return Block((self.rng.random(shape) < 0.5 - self.edge * best).astype(float), best=best)
 
     def loss(self, action: np.ndarray, truth: np.ndarray, context: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from cl_bench.errors import ConfigError
 from cl_bench.results.comparison.analysis import Table
 from cl_bench.results.comparison.exports import flat_rows
 from cl_bench.results.settings import WandbSettings
-from cl_bench.results.wandb_session import choose_mode, open_run, staging_in, whereabouts
+from cl_bench.results.wandb_session import choose_mode, open_run, staging_in, uploading, whereabouts
 
 
 def log_comparison(tables: list[Table], page: str, settings: WandbSettings, folder: Path) -> str:
@@ -16,7 +16,8 @@ def log_comparison(tables: list[Table], page: str, settings: WandbSettings, fold
     import wandb
 
     rows = flat_rows(tables)
-    with open_run(mode, settings, folder, name="comparison", job_type="comparison") as run, staging_in(folder):
+    defaults = {"run_name": "comparison", "run_job_type": "comparison"}
+    with uploading(open_run(mode, settings, folder, defaults)) as run, staging_in(folder):
         logged: dict[str, object] = {
             "comparison": wandb.Table(list(rows[0]), [list(row.values()) for row in rows]),
             "page": wandb.Html(page, inject=False, data_is_not_path=True),

@@ -37,7 +37,8 @@ class ClassStatistics(Stateful):
         # In single precision, the products' rounding outweighs a small penalty when samples are few.
         features = features.double()
         weighted = features if weight is None else features * weight[:, None]
-        self.counts += classes.bincount(weight, minlength=len(self.counts))
+        # Not `bincount`, which with weights has no deterministic form on CUDA.
+        self.counts.index_add_(0, classes, features.new_ones(len(classes)) if weight is None else weight.double())
         self.sums.index_add_(0, classes, weighted)
         if self.products.numel():
             self._add_products(weighted, features)
