@@ -188,6 +188,7 @@ class Description:
         node = {**self.of(type(value)), **{k: self.of(v) for k, v in fields if isinstance(v, int | float | str)}}
         if hasattr(value, "__wrapped__"):  # As by functools.cache
             return {**node, "_attributes_": self.briefly(value.__wrapped__)}
+        state: Any
         try:
             # Pickle's account of an object is the one that covers any kind.
             made = value.__reduce_ex__(4)

@@ -46,7 +46,8 @@ def _is_users_package(package: str) -> bool:
 
 def _extending(base: type) -> set[str]:
     """The packages that have subclasses of `base`."""
-    return {package for kind in base.__subclasses__() for package in (_package_of(kind), *_extending(kind))}
+    subclasses: list[type] = base.__subclasses__()
+    return {package for kind in subclasses for package in (_package_of(kind), *_extending(kind))}
 
 
 @functools.cache

@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", help="just these")
     parser.add_argument("--output-dir", type=Path, help="keep the runs there, and skip those that are there")
     arguments = parser.parse_args()
-    verdicts = []
+    verdicts: list[str | None] = []
     for cell in [arguments.cell] if arguments.cell else [cell for part in arguments.parts for cell in PARTS[part]]:
         with tempfile.TemporaryDirectory() as scratch:
             faults = check(cell, arguments.output_dir or Path(scratch), arguments.methods)

@@ -66,7 +66,11 @@ def shared_defaults(early: dict[str, Any], record: dict[str, Any]) -> set[str]:
     config = early["config"]
     if "train" not in config:
         return set()
-    values = {"train.outputs": (config["train"]["outputs"], "all"), "train.min_steps": (None, None)}
+    # By key: the early run's value, and the default from Python.
+    values: dict[str, tuple[Any, Any]] = {
+        "train.outputs": (config["train"]["outputs"], "all"),
+        "train.min_steps": (None, None),
+    }
     for name, kind in _built_in_strategies(early).items():
         if kind in _OPTION_DEFAULTS:
             option, default = _OPTION_DEFAULTS[kind]

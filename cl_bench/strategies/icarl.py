@@ -30,7 +30,7 @@ class ICaRL(Distilling):
     samples are trained on their labels, and each task's classes have means of their own.
     """
 
-    capacity = Default(_enough_room)
+    capacity = Default[int](_enough_room)
     roles = frozenset({"chooses_data", "replaces_loss"})
     means: Tensor | None = None
     scores_are_logits = False
