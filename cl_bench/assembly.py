@@ -16,7 +16,7 @@ from cl_bench.models.weights import layer_settings, tensor_fingerprint, tensors_
 from cl_bench.plugin_code import is_built_in
 from cl_bench.results.format_1 import is_early
 from cl_bench.results.provenance import environment
-from cl_bench.results.record import Record, new_record
+from cl_bench.results.record import Record, is_online, new_record
 from cl_bench.results.settings import RunSettings
 from cl_bench.results.task_record import task_rows
 from cl_bench.scenarios import Scenario, TaskSequence
@@ -112,13 +112,15 @@ def assemble(parts: Parts, kept: dict[str, Any] | None = None) -> Assembly:
 
 
 def as_it_began(parts: Parts, earlier: Record) -> Parts:
-    """With the split, the order and the encoding that an earlier run began with, if its version had others."""
-    if not is_early(earlier):
+    """With the reading of the data and of the model that an earlier run began with, if its version had another."""
+    if not is_early(earlier) or is_online(earlier):
         return parts
+    rule = parts.train.classifier or earlier["config"]["train"].get("classifier")
     try:
-        return replace(parts, scenario=as_stored(parts.scenario, earlier))
+        scenario = as_stored(parts.scenario, earlier)
     except DataError as error:
         raise DataError(f"Cannot resume the run that began at {earlier['started'][:19]}: {error}") from None
+    return replace(parts, scenario=scenario, train=with_values(parts.train, {"train.classifier": rule}))
 
 
 def _config(
