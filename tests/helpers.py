@@ -14,11 +14,14 @@ from cl_bench.models import MLP
 from cl_bench.online.experiment import Experiment, OnlineSettings
 
 ROOT = Path(__file__).resolve().parent.parent
-SMALL = ["dataset=mnist_5k", "model.hidden=[32]", "figures=false"]
+SMALL = ["dataset=mnist_5k", "model.hidden=[32]", "figures=false", "budget.min_steps=null"]
 SGD = partial(torch.optim.SGD, lr=0.1)
 
 
 def quick_run(scenario, strategy, model=None, **options):
+    """Without the default budget's floor, unless `train` is None."""
+    if (train := options.get("train", {})) is not None:
+        options["train"] = {"min_steps": 0, **train} if not {"epochs", "steps"} & train.keys() else train
     return run(
         scenario, strategy, MLP([32]) if model is None else model, **{"figures": False, "quiet": True, **options}
     )

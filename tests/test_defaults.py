@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import ROOT, SMALL, numbered, quick_run, records
+from helpers import ROOT, numbered, quick_run, records
 
 import check_defaults
-from cl_bench import load_run, strategies
+from cl_bench import load_run, run, strategies
 from cl_bench.data import from_arrays
 from cl_bench.dotted import value_at
+from cl_bench.models import MLP
 from cl_bench.scenarios import ClassSplit, Rotated
 from cl_bench.strategies import DER, EWC, SI, ICaRL, Joint, LoRA, Naive
 from cl_bench.strategies.default import left_to_the_run
@@ -64,9 +65,19 @@ def test_replay_learns_the_cifar_sample_with_the_small_cnn(cli, real_data):
     ],
 )
 def test_python_and_the_command_line_give_the_same_run(cli, digits, words, scenario, optimizer):
-    assert cli(*SMALL, *words.split(), "strategy=[si,derpp]", "output_dir=typed")[0] == 0
+    assert (
+        cli(
+            "dataset=mnist_5k",
+            "model.hidden=[32]",
+            "figures=false",
+            *words.split(),
+            "strategy=[si,derpp]",
+            "output_dir=typed",
+        )[0]
+        == 0
+    )
     [typed] = records("typed")
-    called = quick_run(scenario(digits), [SI(), strategies.DERPP()], optimizer=optimizer).record
+    called = quick_run(scenario(digits), [SI(), strategies.DERPP()], optimizer=optimizer, train=None).record
     assert called["defaults"] == typed["defaults"]
     assert [value_at(called["config"], key) for key in typed["defaults"]] == [
         value_at(typed["config"], key) for key in typed["defaults"]
@@ -100,19 +111,19 @@ def test_every_tuned_value_belongs_to_an_option():
     ],
 )
 def test_only_a_default_budget_has_a_floor(strategy, train, steps):
-    result = quick_run(ClassSplit(numbered([60] * 4), 2), strategy, train=train)
+    result = run(ClassSplit(numbered([60] * 4), 2), strategy, MLP([4]), train=train, figures=False, quiet=True)
     assert [task["steps"] for task in result.record["tasks"]] == steps
 
 
 def test_an_experiment_keeps_its_papers_budget_and_outputs(cli):
-    assert cli(*SMALL, "experiment=buzzega2020_split_mnist", "strategy=der")[0] == 0
+    assert cli("dataset=mnist_5k", "figures=false", "experiment=buzzega2020_split_mnist", "strategy=der")[0] == 0
     [record] = records()
     assert (record["tasks"][0]["steps"], record["config"]["train"]["outputs"], record["defaults"]) == (80, "all", [])
 
 
 def test_der_keeps_old_classes_although_later_outputs_were_masked(digits):
     scenario = ClassSplit(digits, [2, 2], setting="class")
-    held, free = (quick_run(scenario, DER(ignore_unseen=ignore)).record for ignore in (False, True))
+    held, free = (quick_run(scenario, DER(ignore_unseen=ignore), train=None).record for ignore in (False, True))
     assert held["config"]["train"]["outputs"] == "seen"
     assert held["accuracy_matrix"][0][1] > 0.9 > free["accuracy_matrix"][0][1]
 
