@@ -13,7 +13,7 @@ from cl_bench.data.location import data_folder
 from cl_bench.results.record import Record
 from sweeping import CIFAR_SAMPLE, OPTIMIZERS, chance, least_learned, score, sweep
 
-REHEARSING = {"replay", "der", "derpp", "er_ace", "agem", "gem", "gdumb", "icarl"}
+REHEARSING = {"replay", "der", "derpp", "er_ace", "agem", "gem", "icarl"}
 NEED_GROUPS = {"group_dro", "group_reweight"}
 WITHOUT_BOUNDARIES = {
     "naive",
@@ -95,7 +95,9 @@ def fault_of(record: Record, naive: Record) -> str | None:
     if (share := least_learned(record, naive)) < LEAST_SHARE:
         return f"on some task it gets only {share:.0%} of the way from chance to naive"
     own, plain = score(record), score(naive)
-    if record["strategy"] in REHEARSING and naive["metrics"]["forgetting"] >= LEAST_FORGETTING and own <= plain:
+    # GDumb learns from its memory alone, which under new inputs can be less than what naive keeps.
+    rehearses = record["strategy"] in REHEARSING or (record["strategy"], record["setting"]) == ("gdumb", "class")
+    if rehearses and naive["metrics"]["forgetting"] >= LEAST_FORGETTING and own <= plain:
         return f"it ends at {own:.1%}, and naive at {plain:.1%}"
     return None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cl_bench.cli.main import dispatch
 from cl_bench.errors import UserError
-from cl_bench.results.headline import headline
+from cl_bench.results.headline import headline_curve
 from cl_bench.results.record import FILE_NAME, Record, read_record
 
 OPTIMIZERS = {
@@ -36,7 +36,7 @@ def sweep(overrides: str, output_dir: Path) -> list[Record]:
 
 
 def score(record: Record) -> float:
-    return record["metrics"][headline(record)]
+    return headline_curve(record)[-1] or 0.0
 
 
 def chance(record: Record, stage: int) -> float:

@@ -1,11 +1,12 @@
 """Tunes the defaults on validation data, and writes the strategies' to cl_bench/training/tuned.yaml.
 
-Each option is searched on its own, with everything else at its default. Of the values with which the method
-learns every task, the smallest whose validation accuracy is all but the best wins. Finished runs are
-skipped, so the script can be stopped and started again.
+Each option is searched on its own, with everything else at its default. A value is eligible if the method learns
+every task with it, and the next larger one does not diverge. The smallest whose validation accuracy is all but the
+best wins. Finished runs are skipped, so the script can be stopped and started again.
 """
 
 import argparse
+import math
 import tempfile
 from collections import defaultdict
 from dataclasses import asdict
@@ -54,13 +55,16 @@ PRETRAINED = f"{CIFAR} scenario.tasks=[2,2,2] train.epochs=1 model=timm model.na
 # By name: the situation, the job that stands for it, and the options.
 PLAN: dict[str, tuple[Situation, str, list[str]]] = {
     "cifar": (Situation("adam", "batch_norm", "task", "classes"), CIFAR, ["ewc.strength", "lora.scale"]),
-    "pretrained": (Situation("adam", "pretrained", "task", "classes"), PRETRAINED, ["lora.scale"]),
+    "pretrained": (Situation("adam", "pretrained", "task", "classes"), PRETRAINED, ["ewc.strength", "lora.scale"]),
 }
 for _optimizer in cast(Any, ("adam", "sgd", "momentum")):
     _options = list(GRIDS) if _optimizer == "adam" else SCALED
     for _setting in cast(Any, ("task", "domain", "class")):
         _job = f"scenario.setting={_setting} scenario.validation=0.1 {OPTIMIZERS[_optimizer]}"
         PLAN[f"split_{_setting}_{_optimizer}"] = Situation(_optimizer, "plain", _setting, "classes"), _job, _options
+        _linear = [option for option in SCALED if option != "lora.scale"]
+        _situation = Situation(_optimizer, "linear", _setting, "classes")
+        PLAN[f"linear_{_setting}_{_optimizer}"] = _situation, f"{_job} model=linear", _linear
     _job = f"scenario=rotated_mnist scenario.samples_per_task=20000 scenario.validation=0.1 {OPTIMIZERS[_optimizer]}"
     PLAN[f"rotated_{_optimizer}"] = Situation(_optimizer, "plain", "domain", "inputs"), _job, _options
 
@@ -90,7 +94,12 @@ def search(job: str, option: str, output_dir: Path) -> float:
     scores = {value: score(record) for value, record in by_value.items()}
     learned = {value: least_learned(record, naive) for value, record in by_value.items()}
     print(" ", option, *(f"{value:g}: {scores[value]:.2%} ({learned[value]:.0%})" for value in scores), flush=True)
-    eligible = [value for value in scores if learned[value] >= min(LEAST_SHARE, max(learned.values()))]
+    # Next to a value that diverges here lies one that will on other data.
+    diverging = [value for value in GRIDS[option] if value not in scores]
+    stable = [value for value in scores if value < min(diverging, default=math.inf)][: -1 if diverging else None]
+    stable = stable or [min(scores)]
+    enough = min(LEAST_SHARE, max(learned[value] for value in stable))
+    eligible = [value for value in stable if learned[value] >= enough]
     best = max(scores[value] for value in eligible)
     return min(value for value in eligible if scores[value] >= best - NEAR_TIE)
 

@@ -11,8 +11,8 @@ import secrets
 import signal
 import sys
 from collections import Counter
-from collections.abc import Container, Iterable
-from contextlib import closing
+from collections.abc import Container, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -135,9 +135,8 @@ def carry_out() -> None:
     if plan.jobs:
         if plan.jobs[0].config["wandb"]["mode"] == "online" or os.environ.get("WANDB_MODE"):
             choose_mode(WandbSettings.parse(plan.jobs[0].config["wandb"]))  # Refuses once, and not in every job.
-        signal.signal(signal.SIGTERM, _terminate)
         # Closed whatever goes wrong here, or the workers would wait for their next job for good.
-        with closing(workers.run_all(plan.jobs)) as running:
+        with _stopped_by_sigterm(), closing(workers.run_all(plan.jobs)) as running:
             outcomes = _follow(running, [job.overrides for job in plan.jobs])
     else:
         paths = sorted(plan.folder.glob(f"job-{plan.id}-*.json"))
@@ -157,8 +156,16 @@ def carry_out() -> None:
         raise UserError(f"{len(outcomes) - len(finished)} of {len(outcomes)} jobs failed.")
 
 
-def _terminate(number: int, frame: object) -> None:
-    raise TerminatedError("Stopped by SIGTERM.")
+@contextmanager
+def _stopped_by_sigterm() -> Iterator[None]:
+    def terminate(number: int, frame: object) -> None:
+        raise TerminatedError("Stopped by SIGTERM.")
+
+    usual = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 def _verdict(outcome: Outcome, shared: Container[str] = ()) -> str:

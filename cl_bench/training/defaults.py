@@ -25,7 +25,7 @@ class Situation:
 
     optimizer: Literal["adam", "sgd", "momentum"]
     """`adam` stands for any optimiser that scales each weight's step."""
-    model: Literal["plain", "batch_norm", "pretrained"]
+    model: Literal["linear", "plain", "batch_norm", "pretrained"]
     setting: Setting
     shift: Literal["classes", "inputs"]
     """What a new task brings."""
@@ -38,6 +38,8 @@ class Situation:
         model: Any = "plain"
         if getattr(backbone, "pretrained", False):
             model = "pretrained"
+        elif next(backbone.parameters(), None) is None:
+            model = "linear"
         elif any(isinstance(layer, _BatchNorm) for layer in backbone.modules()):
             model = "batch_norm"
         return cls(kind, model, scenario.setting, "classes" if scenario.new_classes else "inputs")
