@@ -13,7 +13,11 @@ from cl_bench.data.location import data_folder
 from cl_bench.results.record import Record
 from sweeping import CIFAR_SAMPLE, OPTIMIZERS, chance, least_learned, score, sweep
 
-REHEARSING = {"replay", "der", "derpp", "er_ace", "agem", "gem", "icarl"}
+REHEARSING = {"replay", "der", "derpp", "er_ace", "agem", "gem", "gdumb", "icarl"}
+NO_BETTER_THAN_NAIVE = {
+    ("agem", "class"),  # It only keeps the loss on old classes from rising at first order, and never lowers it.
+    ("gdumb", "domain"),  # It learns from its memory alone, which can be less than what naive keeps.
+}
 NEED_GROUPS = {"group_dro", "group_reweight"}
 WITHOUT_BOUNDARIES = {
     "naive",
@@ -29,7 +33,10 @@ WITHOUT_BOUNDARIES = {
     "ridge",
 }
 LEAST_SHARE = 0.25
-"""Of the way from chance to plain training, on each task right after it."""
+"""On each task right after it, of the way from chance to the lower of naive and cumulative.
+
+In the class setting naive's score is inflated, as it gives every sample one of the newest classes.
+"""
 LEAST_LEAD = 0.1
 """Of plain training over chance."""
 LEAST_FORGETTING = 0.1
@@ -84,19 +91,18 @@ def methods_for(cell: str) -> list[str]:
     return sorted(methods if "_shift" in cell or "coloured" in cell else methods - NEED_GROUPS)
 
 
-def fault_of(record: Record, naive: Record) -> str | None:
+def fault_of(record: Record, naive: Record, cumulative: Record) -> str | None:
     if record["status"] != "finished":
         return record["error"]
-    if naive["status"] != "finished":
+    if naive["status"] != "finished" or cumulative["status"] != "finished":
         return None
     if record is naive:
         lead = min(row[stage] - chance(record, stage) for stage, row in enumerate(record["accuracy_matrix"]))
         return f"on some task it is only {lead:.0%} above chance" if lead < LEAST_LEAD else None
-    if (share := least_learned(record, naive)) < LEAST_SHARE:
-        return f"on some task it gets only {share:.0%} of the way from chance to naive"
+    if (share := least_learned(record, naive, cumulative)) < LEAST_SHARE:
+        return f"on some task it gets only {share:.0%} of the way from chance to plain training"
     own, plain = score(record), score(naive)
-    # GDumb learns from its memory alone, which under new inputs can be less than what naive keeps.
-    rehearses = record["strategy"] in REHEARSING or (record["strategy"], record["setting"]) == ("gdumb", "class")
+    rehearses = record["strategy"] in REHEARSING and (record["strategy"], record["setting"]) not in NO_BETTER_THAN_NAIVE
     if rehearses and naive["metrics"]["forgetting"] >= LEAST_FORGETTING and own <= plain:
         return f"it ends at {own:.1%}, and naive at {plain:.1%}"
     return None
@@ -104,10 +110,10 @@ def fault_of(record: Record, naive: Record) -> str | None:
 
 def check(cell: str, output_dir: Path, methods: list[str] | None = None) -> dict[str, str | None]:
     """Each method's fault in one cell of the grid, or None."""
-    chosen = [name for name in methods_for(cell) if methods is None or name in ("naive", *methods)]
+    chosen = [name for name in methods_for(cell) if methods is None or name in ("naive", "cumulative", *methods)]
     job = f"{cell.format(data_dir=data_folder(None))} scenario.validation=0.2 seed=200 strategy={','.join(chosen)}"
     records = {record["strategy"]: record for record in sweep(job, output_dir)}
-    return {name: fault_of(records[name], records["naive"]) for name in chosen}
+    return {name: fault_of(records[name], records["naive"], records["cumulative"]) for name in chosen}
 
 
 def main() -> None:

@@ -47,11 +47,12 @@ def chance(record: Record, stage: int) -> float:
     return 1 / sum(len(task["classes"]) for task in tasks[: stage + 1])
 
 
-def least_learned(record: Record, naive: Record) -> float:
-    """On the task that was learned worst, right after it: the share of the way from chance to plain training."""
+def least_learned(record: Record, *references: Record) -> float:
+    """On the task that was learned worst, right after it: the share of the way from chance to the lowest reference."""
     shares = []
-    for stage, (own, plain) in enumerate(zip(record["accuracy_matrix"], naive["accuracy_matrix"], strict=True)):
-        guessing = chance(record, stage)
-        if own[stage] is not None:
-            shares.append((own[stage] - guessing) / max(plain[stage] - guessing, 0.1))
+    for stage, row in enumerate(record["accuracy_matrix"]):
+        if row[stage] is not None:
+            guessing = chance(record, stage)
+            attainable = min(reference["accuracy_matrix"][stage][stage] for reference in references)
+            shares.append((row[stage] - guessing) / max(attainable - guessing, 0.1))
     return min(shares)

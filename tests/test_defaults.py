@@ -41,7 +41,7 @@ def test_the_check_fails_a_method_that_diverges_or_learns_nothing_or_keeps_nothi
     job = "dataset=mnist_5k model.hidden=[32] scenario.tasks=[2,2] scenario.setting=class optimizer=sgd resume=false"
     records = [
         check_defaults.sweep(f"{job} {choice}", Path("runs"))[0]
-        for choice in (f"strategy={method} strategy.{method}.{option}", "strategy=naive")
+        for choice in (f"strategy={method} strategy.{method}.{option}", "strategy=naive", "strategy=cumulative")
     ]
     assert fault in check_defaults.fault_of(*records)
 
