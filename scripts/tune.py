@@ -1,8 +1,8 @@
 """Tunes the defaults on validation data, and writes the strategies' to cl_bench/training/tuned.yaml.
 
 Each option is searched on its own, with everything else at its default. A value is eligible if the method learns
-every task with it, and the next larger one does not diverge. The smallest whose validation accuracy is all but the
-best wins. Finished runs are skipped, so the script can be stopped and started again.
+every task with it, and the next larger one does not diverge. Of those whose validation accuracy is all but the best,
+the one that restrains learning least wins. Finished runs are skipped, so the script can be stopped and resumed.
 """
 
 import argparse
@@ -31,7 +31,7 @@ from sweeping import CIFAR_SAMPLE, OPTIMIZERS, least_learned, score, sweep
 
 GRIDS: dict[str, list[float]] = {
     "ewc.strength": [1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7],
-    "lora.scale": [1.0, 4.0, 16.0],
+    "lora.scale": [1.0, 2.0, 4.0, 8.0, 16.0],
     "l2.strength": [0.01, 0.1, 1.0, 10.0],
     "si.strength": [1.0, 10.0, 100.0, 1e3, 1e4, 1e5],
     "mas.strength": [1e-3, 0.01, 0.1, 1.0, 10.0],
@@ -101,7 +101,8 @@ def search(job: str, option: str, output_dir: Path) -> float:
     enough = min(LEAST_SHARE, max(learned[value] for value in stable))
     eligible = [value for value in stable if learned[value] >= enough]
     best = max(scores[value] for value in eligible)
-    return min(value for value in eligible if scores[value] >= best - NEAR_TIE)
+    least_restraint = max if option == "lora.scale" else min
+    return least_restraint(value for value in eligible if scores[value] >= best - NEAR_TIE)
 
 
 def write_tuned(situation: Situation, values: dict[str, float]) -> None:

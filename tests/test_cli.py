@@ -25,7 +25,7 @@ def test_the_main_job(cli):
         "classes": [0, 1],
         "train_samples": 800,
         "test_samples": 200,
-        "steps": 7,
+        "steps": 100,
     }
     assert record["metrics"]["average_accuracy"] == pytest.approx(np.array(record["accuracy_matrix"])[:, -1].mean())
     assert record["metrics"]["memory_bytes"] == 3827280
@@ -59,10 +59,8 @@ def test_provenance(cli, monkeypatch):
     cli("strategy=[replay,ewc]", *SMALL, "threads=1")
     [record] = records()
     environment = record["environment"]
-    assert (
-        environment["command"]
-        == "python -m cl_bench 'strategy=[replay,ewc]' dataset=mnist_5k 'model.hidden=[32]' figures=false threads=1"
-    )
+    typed = "'strategy=[replay,ewc]' dataset=mnist_5k 'model.hidden=[32]' figures=false budget.min_steps=null threads=1"
+    assert environment["command"] == f"python -m cl_bench {typed}"
     assert environment["git"] == {
         "commit": subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip(),
         "dirty": True,

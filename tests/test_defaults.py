@@ -37,13 +37,13 @@ def test_every_method_learns_at_its_defaults(cell):
         ("der", "alpha=0", "and naive at"),
     ],
 )
-def test_the_check_fails_a_method_that_diverges_or_learns_nothing_or_keeps_nothing(method, option, fault):
-    job = "dataset=mnist_5k model.hidden=[32] scenario.tasks=[2,2] scenario.setting=class optimizer=sgd resume=false"
-    records = [
-        check_defaults.sweep(f"{job} {choice}", Path("runs"))[0]
-        for choice in (f"strategy={method} strategy.{method}.{option}", "strategy=naive", "strategy=cumulative")
-    ]
-    assert fault in check_defaults.fault_of(*records)
+def test_the_check_fails_a_method_that_diverges_or_learns_nothing_or_keeps_nothing(cli, method, option, fault):
+    job = "dataset=mnist_5k model.hidden=[32] scenario.tasks=[2,2] scenario.setting=class optimizer=sgd figures=false"
+    option, *shared = option.split()
+    for choice in ([f"strategy={method}", f"strategy.{method}.{option}"], ["strategy=naive"], ["strategy=cumulative"]):
+        cli(*job.split(), *shared, *choice)
+    by_name = {record["strategy"]: record for record in records()}
+    assert fault in check_defaults.fault_of(by_name[method], by_name["naive"], by_name["cumulative"])
 
 
 def test_replay_learns_the_small_digits(cli):

@@ -29,7 +29,11 @@ def scenario(digits):
 @pytest.fixture(scope="module")
 def result(scenario, tmp_path_factory):
     members = [Replay(60, memory="task_balanced"), Spy(at_end=lambda model, _: model.snapshot())]
-    options = {"train": {"batch_size": 16}, "output_dir": tmp_path_factory.mktemp("run"), "wandb": {"mode": "disabled"}}
+    options = {
+        "train": {"batch_size": 16, "outputs": "all"},
+        "output_dir": tmp_path_factory.mktemp("run"),
+        "wandb": {"mode": "disabled"},
+    }
     return quick_run(scenario, members, metrics=all_six(), figures=True, **options)
 
 

@@ -151,6 +151,6 @@ def test_a_configs_notes_are_not_passed_to_constructors():
     points = blobs(4, 50)
     result = quick_run(ClassSplit(points, 2, setting="class"), Naive(), train={"steps": 2})
     for node in (result.record["config"]["model"], result.record["config"]["strategy"]["naive"]):
-        node["_code_"] = "0123"
+        node["_variables_"] = {"p": 0.5}
     (result.folder / "results.json").write_text(json.dumps(result.record))
     assert torch.equal(load_run(result.folder).predict(points.test.x), result.predict(points.test.x))

@@ -75,15 +75,20 @@ def test_der_without_its_terms_is_naive(digits):
     torch.testing.assert_close(weights(quick_run(scenario, DERPP(alpha=0, beta=0), optimizer=SGD)), naive)
 
 
-@pytest.mark.parametrize("setting", ["task", "class"])
-def test_derpp_terms_equal_separate_forward_passes(digits, setting):
+@pytest.mark.parametrize(("setting", "outputs"), [("task", "all"), ("class", "all"), ("class", "seen")])
+def test_derpp_terms_equal_separate_forward_passes(digits, setting, outputs):
     class Checked(DERPP):
         def loss(self, model, step):
             terms = super().loss(model, step)
             if self.memory:
                 first, second = (self.memory.read(slots) for slots in self.slots.chunk(2))
-                errors = model(first.x, first.task) - self.memory.columns["logits"][self.slots.chunk(2)[0]]
+                stored = self.memory.columns["logits"][self.slots.chunk(2)[0]]
+                if outputs == "seen":
+                    for row, task in zip(stored, first.task.tolist(), strict=True):
+                        row[2 * task + 2 :] = row[: 2 * task + 2].min()
+                errors = model(first.x, first.task) - stored
                 offered = errors[self.spec.task_mask[first.task]] if setting == "task" else errors
+                offered = offered[:, : 2 * step.task.index + 2] if outputs == "seen" else offered
                 torch.testing.assert_close(terms["logit_match"], 0.3 * offered.square().mean())
                 torch.testing.assert_close(
                     terms["replayed_labels"], 0.7 * cross_entropy(model(second.x, second.task), second.y)
@@ -91,7 +96,8 @@ def test_derpp_terms_equal_separate_forward_passes(digits, setting):
                 self.checked = True
             return terms
 
-    assert quick_run(ClassSplit(digits, setting=setting), Checked(alpha=0.3, beta=0.7)).strategies["checked"].checked
+    result = quick_run(ClassSplit(digits, setting=setting), Checked(alpha=0.3, beta=0.7), train={"outputs": outputs})
+    assert result.strategies["checked"].checked
 
 
 def test_er_ace_new_samples_never_push_old_classes_down(digits):

@@ -16,7 +16,11 @@ def ordered(names):
 
 
 def arrays(names):
-    return {"x": np.zeros((10 * len(names), 1)), "y": np.arange(10 * len(names)) % 2, "task": np.repeat(names, 10)}
+    return {
+        "x": np.arange(10.0 * len(names))[:, None],
+        "y": np.arange(10 * len(names)) % 2,
+        "task": np.repeat(names, 10),
+    }
 
 
 @pytest.mark.parametrize(

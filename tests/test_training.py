@@ -49,7 +49,11 @@ def test_each_epoch_is_a_new_order_of_all_samples_but_a_stream_stays_in_order():
 def test_the_loop_equals_plain_pytorch_bit_for_bit(digits):
     network = nn.Sequential(nn.Flatten(), nn.Linear(784, 20), nn.ReLU(), nn.Linear(20, 10))
     result = quick_run(
-        ClassSplit(digits, setting="class"), Spy(lambda _, step: step.batch), network, optimizer=torch.optim.Adam
+        ClassSplit(digits, setting="class"),
+        Spy(lambda _, step: step.batch),
+        network,
+        optimizer=torch.optim.Adam,
+        train={"outputs": "all"},
     )
     optimizer = torch.optim.Adam(network.parameters())
     for batch in result.strategies["spy"].steps:
