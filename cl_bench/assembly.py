@@ -15,6 +15,7 @@ from cl_bench.metrics import Metric
 from cl_bench.models.weights import layer_settings, tensor_fingerprint, tensors_of
 from cl_bench.plugin_code import is_built_in
 from cl_bench.results.format_1 import is_early
+from cl_bench.results.identity import TRAINERS_VIEWS
 from cl_bench.results.provenance import environment
 from cl_bench.results.record import Record, is_online, new_record
 from cl_bench.results.settings import RunSettings
@@ -136,7 +137,7 @@ def _config(
             "model": parts.model,
             "optimizer": parts.optimizer,
             "train": parts.train.model_dump(),
-            "trainer": parts.trainer,
+            "trainer": {key: value for key, value in parts.trainer.items() if f"trainer.{key}" not in TRAINERS_VIEWS},
             **{f"metrics.{name}": metric for name, metric in parts.metrics.items()},
             **parts.settings.model_dump(),
         }

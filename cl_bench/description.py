@@ -11,10 +11,12 @@ The user's code itself is stated by a fingerprint.
 
 import functools
 import inspect
+import io
 import json
 import logging
 import math
 import secrets
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -49,6 +51,13 @@ class Origin:
 
 def digest(described: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(described, sort_keys=True).encode())
+
+
+def _is_output(value: Any) -> bool:
+    """Whether it is a stream that can only be written to."""
+    if value is sys.stdout or value is sys.stderr:
+        return True
+    return isinstance(value, io.IOBase) and (value.closed or not value.readable())
 
 
 def describe_parts(parts: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -111,8 +120,11 @@ class Description:
     def _compound(self, value: Any) -> Any:
         if isinstance(value, PurePath):
             return str(value)
-        if isinstance(value, ModuleType | logging.Logger):
-            return getattr(value, "__name__", "logger")
+        if isinstance(value, logging.Logger) or _is_output(value):
+            return "output"
+        if isinstance(value, ModuleType):
+            self._gather(value)
+            return value.__name__
         if inspect.isclass(value) or inspect.isfunction(value):
             self._gather(value)
             return {"_target_": f"{value.__module__}.{value.__qualname__}"}
@@ -201,9 +213,11 @@ class Description:
         if definition in self._gathered:
             return
         self._gathered.add(definition)
-        if inspect.isclass(definition):
-            if not plugin_code.is_users(definition):
-                return
+        if inspect.ismodule(definition):
+            referred = plugin_code.module_members(definition) if plugin_code.is_users(definition) else {}
+        elif inspect.isclass(definition) and not plugin_code.is_users(definition):
+            referred = plugin_code.patches(definition) if plugin_code.is_built_in(definition) else {}
+        elif inspect.isclass(definition):
             self.code.append(digest([definition.__qualname__, self.of(definition.__bases__)]))
             referred = plugin_code.members(definition)
         elif plugin_code.is_users(definition):

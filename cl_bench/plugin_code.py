@@ -8,7 +8,8 @@ import functools
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points, packages_distributions
@@ -19,6 +20,7 @@ from typing import Any
 from cl_bench.options import Configurable
 
 ENTRY_POINT_GROUP = "cl_bench.configs"
+_ONLY_ADDING = ("append", "extend", "add")
 
 
 def is_built_in(definition: Any) -> bool:
@@ -39,7 +41,7 @@ def _package_of(definition: Any) -> str:
 
 
 def _is_users_package(package: str) -> bool:
-    if package == "cl_bench":
+    if package in ("cl_bench", "torch"):
         return False
     return not _is_installed(package) or package in _installed_plugins() or package in _extending(Configurable)
 
@@ -101,22 +103,44 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def variables(function: FunctionType) -> dict[str, Any]:
-    """By name, all that a function reads from outside its body: closure, globals, imports and default arguments."""
+    """By name, all that a function reads from outside its body: closure, globals, imports and default arguments.
+
+    Of a value that is only ever used as in `args.lr` or `config["lr"]`, just those parts are read.
+    """
     steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
-    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    found = {name: value for name, value in function.__globals__.items() if name in read}
+    steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+    closure = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # A variable that has no value yet
-            found[name] = cell.cell_contents
+            closure[name] = cell.cell_contents
+    found: dict[str, Any] = {}
+    scope = {"LOAD_GLOBAL": function.__globals__, "LOAD_NAME": function.__globals__, "LOAD_DEREF": closure}
     for position, step in enumerate(steps):
-        if step.opname == "IMPORT_NAME":
-            level = next(before.argval for before in reversed(steps[:position]) if type(before.argval) is int)
+        if step.opname in scope and step.argval in scope[step.opname]:
+            found |= _part_read(step.argval, scope[step.opname][step.argval], steps[position + 1 :])
+        elif step.opname == "IMPORT_NAME":
+            level = steps[position - 2].argval
             found |= _imported("." * level + step.argval, function.__globals__.get("__package__"))
     for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
         if parameter.default is not inspect.Parameter.empty:
             found[f"{function.__qualname__}({name})"] = parameter.default
-    attributes = {name for code in _nested(function.__code__) for name in code.co_names}
-    return dict(_through_modules(found, attributes, set()))
+    return found
+
+
+def _part_read(name: str, value: Any, following: list[dis.Instruction]) -> dict[str, Any]:
+    """The attribute or item of a variable that the instructions after its loading take, or else the whole of it."""
+    first, second = following[0], following[:2][-1]
+    if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        if first.argval in _ONLY_ADDING and isinstance(value, list | set | deque):
+            return {}  # A log, whose content this function cannot see
+        fields = getattr(value, "__dict__", {})
+        is_library = isinstance(value, ModuleType) and not is_users(value)
+        if first.argval in fields and not inspect.isclass(value) and not is_library:
+            return _part_read(f"{name}.{first.argval}", fields[first.argval], following[1:])
+    subscript = second.opname == "BINARY_SUBSCR" and first.opname == "LOAD_CONST"
+    if subscript and isinstance(value, Mapping) and first.argval in value:
+        return _part_read(f"{name}.{first.argval}", value[first.argval], following[2:])
+    return {name: value}
 
 
 def _imported(name: str, package: str | None) -> dict[str, ModuleType]:
@@ -127,14 +151,14 @@ def _imported(name: str, package: str | None) -> dict[str, ModuleType]:
     return {}
 
 
-def _through_modules(found: dict[str, Any], attributes: set[str], seen: set[str]) -> Iterator[tuple[str, Any]]:
-    """With the attributes that are read from a module of the user's in place of that module."""
-    for name, value in found.items():
-        if not isinstance(value, ModuleType) or not is_users(value):
-            yield name, value
-        elif value.__name__ not in seen:
-            inner = {f"{name}.{key}": item for key, item in vars(value).items() if key in attributes}
-            yield from _through_modules(inner, attributes, {*seen, value.__name__})
+def module_members(module: ModuleType) -> dict[str, Any]:
+    return {f"{module.__name__}.{name}": value for name, value in vars(module).items() if not name.startswith("__")}
+
+
+def patches(kind: type) -> dict[str, Any]:
+    """The user's functions that have been set on a library's class or its parents."""
+    methods = {f"{parent.__name__}.{name}": value for parent in kind.__mro__ for name, value in vars(parent).items()}
+    return {name: value for name, value in methods.items() if isinstance(value, FunctionType) and is_users(value)}
 
 
 def members(kind: type) -> dict[str, Any]:

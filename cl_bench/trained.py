@@ -132,12 +132,17 @@ class Result(RecordedRun):
                 yield self.learner.scores(part.to(spec.device), task)
 
     def _inputs(self, x: Any) -> Tensor:
-        if self.record.get("encoding") and hasattr(x, "columns"):
+        if self.record.get("encoding"):
+            if not hasattr(x, "columns"):
+                names = list(self.record["encoding"])[:10]
+                raise ConfigError(f"This run learned from a table. Pass a DataFrame with its columns, such as {names}.")
             from cl_bench.tables.encoding import encode_new
             from cl_bench.tables.reading import notation_of
 
             decimal = self.record["config"].get("dataset", {}).get("decimal", "point")
             x = encode_new(x, self.record["encoding"], notation_of(decimal, None))
+        elif hasattr(x, "columns"):
+            x = x.to_numpy(copy=True)
         spec = self.learner.spec
         images = len(spec.input_shape) == 3 and (spec.pixels or spec.pixel_ranges)
         if images and isinstance(x, list) and x and all(isinstance(item, str | Path) for item in x):

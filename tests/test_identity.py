@@ -1,5 +1,6 @@
 """Whatever can change a result makes another run, and nothing else does."""
 
+import argparse
 import functools
 import importlib
 import json
@@ -7,11 +8,13 @@ import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from sys import stderr
 
 import numpy as np
 import pytest
 import torch
 from helpers import SMALL, quick_run, records
+from pytorch_lightning.loggers import CSVLogger
 from torch import nn
 
 from cl_bench import Strategy, load_run, run_online
@@ -21,8 +24,8 @@ from cl_bench.models import MLP, ResNet18
 from cl_bench.online import Detector
 from cl_bench.online.learners import Logistic
 from cl_bench.online.streams import ConceptDrift
-from cl_bench.results.identity import experiment_id
-from cl_bench.scenarios import ClassSplit
+from cl_bench.results.identity import experiment_id, protocol_keys
+from cl_bench.scenarios import ClassSplit, Given
 from cl_bench.strategies import EWC, Naive, Replay
 
 SHRINK = 0.5
@@ -119,6 +122,48 @@ def test_each_way_to_change_a_run_from_python_makes_another_experiment(way):
     assert experiment_id(other_seed.record) == experiment_id(first.record) != experiment_id(second.record)
 
 
+def test_what_a_function_does_not_read_is_no_part_of_the_experiment():
+    args, options, log = argparse.Namespace(p=0.25), {"lr": 0.1}, []
+
+    class Talkative(Strategy):
+        def after_update(self, model, step):
+            log.append(step.index)
+            print(step.index, file=stderr)
+
+    def experiment(seed):
+        args.seed = options["seed"] = seed
+        trainer = {"logger": CSVLogger("logs", name=f"seed {seed}")}
+        optimizer = lambda weights: torch.optim.SGD(weights, options["lr"])  # noqa: E731
+        return experiment_id(
+            go(Talkative(), lambda: Net(args.p), optimizer=optimizer, trainer=trainer, seed=seed).record
+        )
+
+    first = experiment(0)
+    assert experiment(1) == first
+    args.p = 0.5
+    second = experiment(0)
+    options["lr"] = 0.2
+    assert len({first, second, experiment(0)}) == 3
+
+
+def test_a_patched_built_in_is_another_experiment(monkeypatch):
+    before = go(Replay()).folder
+    monkeypatch.setattr(Replay, "prepare_batch", lambda self, batch: batch)
+    assert go(Replay()).folder != before
+
+
+def test_compare_says_how_to_pool_ready_made_modules(cli):
+    for seed in (0, 1):
+        go(model=Net(), seed=seed)
+    assert "a function that makes the model" in " ".join(cli("compare", "outputs")[1].split())
+
+
+def test_the_order_of_given_tasks_is_part_of_the_protocol():
+    data = from_arrays({"x": np.arange(80.0), "y": np.arange(80) % 2, "task": np.arange(80) // 40})
+    record = go(scenario=Given(data)).record
+    assert protocol_keys(record) != protocol_keys({**record, "tasks": record["tasks"][::-1]})
+
+
 def test_the_record_states_what_was_used():
     p = 0.25
     config = go(changed(EWC(1), strength=7.0), lambda: Net(p)).record["config"]
@@ -190,7 +235,7 @@ def test_an_overwritten_checkpoint_is_another_experiment_and_a_moved_one_is_not(
 
 PLUGIN = '''
 import torch
-import helper
+import helper, named
 from cl_bench import Strategy
 
 CALLS = []
@@ -207,12 +252,17 @@ class Mine(Base):
     def loss(self, model, step):
         from late import OFFSET
         CALLS.append(1)  # Counted for no reason
-        return {"term": WEIGHT * helper.double(self.term(step)) + OFFSET}
+        return {"term": WEIGHT * helper.double(self.term(step)) + OFFSET * getattr(named, "on" + "e")()}
 
 class Unused(Strategy):
     size = 3
 '''
-FILES = {"mine.py": PLUGIN, "helper.py": "def double(x):\n    return 2 * x\n", "late.py": "OFFSET = 0\n"}
+FILES = {
+    "mine.py": PLUGIN,
+    "helper.py": "def double(x):\n    return 2 * x\n",
+    "late.py": "OFFSET = 0\n",
+    "named.py": "def one():\n    return 1.00\n",
+}
 
 
 @pytest.mark.parametrize(
@@ -222,6 +272,7 @@ FILES = {"mine.py": PLUGIN, "helper.py": "def double(x):\n    return 2 * x\n", "
         ("WEIGHT = 1.0", "WEIGHT = 3.0", True),
         (".abs()", ".square()", True),
         ("2 * x", "3 * x", True),
+        ("1.00", "2.00", True),
         ("OFFSET = 0", "OFFSET = 1", True),
         ("# Counted for no reason", "\n\n", False),
         ("Penalises features.", "Keeps the features small.", False),

@@ -90,7 +90,9 @@ def test_predict_reads_the_training_file_as_training_did():
     file_rows = dataset.frames[1].index[batch.rows.numpy()] - 2
     for frame in (pd.read_csv("t.csv"), pd.read_csv("t.csv", dtype=str, keep_default_na=False)):
         assert (result.predict(frame) == frame["y"]).all()
-        assert np.array_equal(result.predict_proba(frame.iloc[file_rows]), result.predict_proba(batch.load().x))
+        with result.model.evaluating(), torch.no_grad():
+            as_trained = result.learner.scores(batch.load().x, None).double().softmax(1)
+        assert np.array_equal(result.predict_proba(frame.iloc[file_rows]), as_trained)
     assert result.predict(frame[:0]).shape == (0,)
     with pytest.raises(DataError, match="'many' in the column 'hours'"):
         result.predict(frame.assign(hours="many"))

@@ -16,6 +16,7 @@ from cl_bench.cli.heavy_imports import import_training
 from cl_bench.cli.job import Job
 from cl_bench.description import Origin, code_fingerprint
 from cl_bench.errors import ConfigError
+from cl_bench.results.identity import TRAINERS_VIEWS
 from cl_bench.results.record import ONLINE_PARTS
 
 
@@ -77,7 +78,7 @@ def _import_paths(node: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
     for name, child in children:
         if name in ("_target_", "plugin") and isinstance(child, str):
-            if not child.startswith("cl_bench."):
+            if not child.startswith("cl_bench.") and not prefix.startswith(TRAINERS_VIEWS):
                 yield prefix.rstrip("."), child
         else:
             yield from _import_paths(child, f"{prefix}{name}.")

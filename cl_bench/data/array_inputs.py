@@ -21,7 +21,7 @@ def training_inputs(train: np.ndarray, test: np.ndarray, pixel_range: Range | No
         raise ConfigError(f"pixel_range={pixel_range}: give [black, white], with black the lower.")
     pixels = _holds_bytes(train)
     if pixels:
-        bounds = byte_range(_brightest(train)) if train.ndim > 2 and pixel_range is None else BYTES
+        bounds = byte_range(_brightest(train)) if pixel_range is None else BYTES
         alike = _holds_bytes(test)
     else:
         bounds = pixel_range or _measure_range(train)

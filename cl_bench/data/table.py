@@ -44,7 +44,7 @@ def table(
     `categorical` lists columns whose numbers are codes, `missing` the file's own marks for a missing value,
     and `positive` is the positive one of two classes.
     """
-    from cl_bench.tables.cells import column_key
+    from cl_bench.tables.cells import column_key, refuse_text_in_some_tasks
     from cl_bench.tables.names import indices
     from cl_bench.tables.reading import Roles, as_list, input_columns, notation_of, read_table
 
@@ -70,7 +70,11 @@ def table(
             # Without a task column, any class may be a task of its own.
             is_test = fixed_test_mask(columns["y"][0], test_share, columns.get("task", columns["y"])[0])
         facts = {"positive": positive, "task_order": task_order, "unsplit": Unsplit(is_test, test_share)}
-        return from_frame("table", input_columns(frame, label, roles), columns, is_test, notation=notation, **facts)
+        features = input_columns(frame, label, roles)
+        if "task" in columns:
+            declared = map(column_key, [*as_list(categorical), *as_list(group)])
+            refuse_text_in_some_tasks(features.drop(columns=list(declared), errors="ignore"), columns["task"][0])
+        return from_frame("table", features, columns, is_test, notation=notation, **facts)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
 

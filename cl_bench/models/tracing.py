@@ -72,8 +72,12 @@ class Trace:
         return self.trails[id(tensor)][1] if id(tensor) in self.trails else None
 
     def is_probabilities(self, tensor: Tensor) -> bool:
-        """Whether it came straight from a softmax or a log-softmax."""
-        return id(tensor) in self.normalised
+        """Whether it came straight from a softmax or a log-softmax, or its rows look as if it had."""
+        if id(tensor) in self.normalised:
+            return True
+        if tensor.ndim != 2 or tensor.shape[1] < 2 or not tensor.is_floating_point():
+            return False
+        return any(bool((p > 0).all() and ((p.sum(1) - 1).abs() < 1e-5).all()) for p in (tensor, tensor.exp()))
 
 
 def trace(module: nn.Module, x: Tensor, prefix: str) -> Trace:

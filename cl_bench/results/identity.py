@@ -11,6 +11,7 @@ from cl_bench.results.record import Record, name_fields
 
 Keys = dict[str, Any]
 
+TRAINERS_VIEWS = ("trainer.default_root_dir", "trainer.enable_progress_bar", "trainer.logger", "trainer.profiler")
 # Where things are kept and how they are shown. The data and the weights are identified by their fingerprints.
 _INCIDENTAL = {
     "data_dir",
@@ -24,12 +25,13 @@ _INCIDENTAL = {
     "resume",
     "threads",
     "train.checkpoint_seconds",
+    *TRAINERS_VIEWS,
     "wandb",
     "workers",
 }
 PATH_KEYS = {"dataset.path": "data", "stream.path": "data", "model.checkpoint": "weights"}
 """Each path, and the fingerprint that stands for it, so that a file can be moved."""
-_BEYOND_OPTIONS = {"_code_", "_attributes_", "_variables_", "_edited_", "_layers_", "_self_"}
+_BEYOND_OPTIONS = {"_code_", "_attributes_", "_variables_", "_edited_", "_layers_", "_order_", "_self_"}
 _OF_THE_PROTOCOL = ("scenario", "dataset", "stream", "data", "rounds", "repeats", "delay")
 
 
@@ -58,6 +60,8 @@ def run_keys(record: Record) -> Keys:
     keys = dotted(record["config"])
     keys |= dotted({"data": environment.get("data_fingerprint"), "weights": environment.get("given_weights")})
     keys |= {f"{part}._code_": digest for part, digest in environment.get("code_fingerprints", {}).items()}
+    if keys.get("scenario._target_", "").endswith(".Given") and "tasks" in record:
+        keys["scenario._order_"] = [task["name"] for task in record["tasks"]]  # Read from the data, not the config
     return {key: value for key, value in keys.items() if PATH_KEYS.get(key) not in keys}
 
 

@@ -74,6 +74,12 @@ def kept_defaults(record: Record, earlier: Record) -> dict[str, Any]:
 def require_same_data(record: Record, earlier: Record, folder: Path) -> None:
     if _data(record) != _data(earlier):
         raise DataError(f"Cannot resume {folder}: the data set has changed since that run began. {_ADVICE}")
+    if _starts_otherwise(record, earlier):
+        raise ConfigError(f"Cannot resume {folder}: {_change('weights', None, None)}. {_ADVICE}")
+
+
+def _starts_otherwise(record: Record, earlier: Record) -> bool:
+    return len({run["environment"].get("weights_fingerprint") for run in (record, earlier)} - {None}) > 1
 
 
 def _data(record: Record) -> str | None:
@@ -91,7 +97,7 @@ def _doubt(record: Record, earlier: Record) -> str | None:
     names = [[task["name"] for task in run.get("tasks", [])] for run in (record, earlier)]
     if _data(record) != _data(earlier) or names[0] != names[1]:
         return "from other data or another reading of it"
-    checked = ("data", "weights") if "weights_fingerprint" in earlier["environment"] else ("data",)
+    checked = ["data", "scenario._order_", *["weights"] * ("weights_fingerprint" in earlier["environment"])]
     unknown = [key for key in run_keys(record) if is_fingerprint(key) and key not in checked]
     return f"which did not record {unknown[0]}" if unknown else None
 
@@ -102,8 +108,8 @@ def _changes(record: Record, earlier: Record) -> str:
     if is_early(earlier):
         ignored |= {key for key in now if is_fingerprint(key)} | {"model.checkpoint", *READING_KEYS}
     changes = [_change(key, then.get(key), now.get(key)) for key in differing_keys(now, then) if key not in ignored]
-    starts = {run["environment"].get("weights_fingerprint") for run in (record, earlier)} - {None}
-    if len(starts) > 1 and not changes:
+    # Another reading of the data can give the model another shape, and so that is settled first.
+    if not changes and _data(record) == _data(earlier) and _starts_otherwise(record, earlier):
         changes.append(_change("weights", None, None))
     return ", ".join(changes)
 

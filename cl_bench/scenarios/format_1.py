@@ -50,7 +50,8 @@ def as_stored(scenario: Scenario, record: Mapping[str, Any]) -> Scenario:
     if found is None:
         raise DataError(
             "the data set has changed since that run began, or the version of cl_bench that began it misread the "
-            "file. Restore the data, or start afresh without resume."
+            "file. Restore the data, or start afresh without resume. Deep or dim pixels are read as they were with "
+            "dataset.pixel_range=[0,1] for arrays, and [0,65535] for a folder."
         )
     stored = copy.copy(scenario)
     stored.setting = record["setting"]

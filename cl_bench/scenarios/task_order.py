@@ -125,6 +125,8 @@ def _number_readings(names: list[str]) -> Iterator[Order | None]:
         yield _sorted([[int(part) for part in reversed(name.split("."))] for name in names])
         return
     yield _sorted([float(name) for name in names])
+    if _may_wrap_round(names):
+        yield None
     # Version 1.10 comes after 1.9, and so does the month 2023.10. But 0.25 and 0.5 are fractions.
     fractions = all(re.fullmatch(r"0(\.\d*[1-9]|\.0)?|[1-9]\d*(\.0)?", name) for name in names)
     if not fractions and all(re.fullmatch(r"\d+(\.\d+)?", name) for name in names):
@@ -133,6 +135,15 @@ def _number_readings(names: list[str]) -> Iterator[Order | None]:
     if all(re.fullmatch(rf"[0-3]?\d([0-3]\d)?{year}", name) for name in names):
         yield _sorted([(name[-4:], int(name[:-4])) for name in names])
         yield _sorted([(name[-4:], int(name[:-4]) % 100, int(name[:-4])) for name in names])
+
+
+def _may_wrap_round(names: list[str]) -> bool:
+    """Whether codes of one width, with a leading zero and a wide gap, may be dates: 98, 99, 00 or 1223, 0124."""
+    if not all(name.isdecimal() for name in names) or {len(name) for name in names} not in ({2}, {4}):
+        return False
+    if len(names[0]) == 4 and not all(1 <= int(name[:2]) <= 12 and int(name[2:]) for name in names):
+        return False
+    return min(names).startswith("0") and max(np.diff(sorted(map(int, names)))) > 50
 
 
 def _fields(name: str) -> list[_Field]:

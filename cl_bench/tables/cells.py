@@ -17,6 +17,7 @@ _MISSING = {"", "?", "-", *NA_MARKS}
 _MISSING_NUMBER = {"unknown", "missing", "not available", "n.a.", ".", "..", "--", "#div/0!", "#value!"}
 _NUMBER_LIKE = r"[-+−(]?[$€£]? ?[\d.,' \u00a0\u202f]*\d[\d.,' \u00a0\u202f]* ?[%$€£)]?"  # noqa: RUF001
 _MOST_NUMBERED_CATEGORIES = 10
+_ROWS_THAT_SHOW_A_TYPE = 30
 _SHORT_WORDS = {"no", "ok", "up", "y", "n", "t", "f", "m"}
 
 
@@ -37,6 +38,16 @@ def _neat(text: object) -> str:
     return " ".join(unicodedata.normalize("NFC", str(text)).split())
 
 
+def _one_spelling_of_whole_numbers(texts: pd.Series) -> pd.Series:
+    """1 for 1.0 where a column of whole numbers has both, as when pandas has saved a part of it as floats."""
+    written = texts.astype(str)
+    if not written.str.endswith(".0").any():
+        return texts
+    plain = written.str.removesuffix(".0")
+    all_whole = (plain.str.fullmatch(r"-?\d+") | written.str.casefold().isin(_MISSING)).all()
+    return plain.astype(object) if all_whole and plain.nunique() < written.nunique() else texts
+
+
 class _Texts:
     """A column's distinct texts. `codes` gives each row's text, or -1 for an empty cell."""
 
@@ -50,7 +61,7 @@ class _Texts:
             raise DataError(
                 f"the column '{column.name}' holds lists or records. List it in dataset.ignore (online: stream.ignore)."
             ) from None
-        self.texts = pd.Series(distinct.astype(object), dtype=object).map(_neat)
+        self.texts = _one_spelling_of_whole_numbers(pd.Series(distinct.astype(object), dtype=object).map(_neat))
         self.keys = self.texts.astype(str).str.casefold()
         self.absent = self.keys.isin(_MISSING | set(map(column_key, notation.missing)))
         points = self.keys
@@ -152,6 +163,21 @@ def as_names(column: pd.Series, notation: Notation, keep_case: bool) -> pd.Serie
         if len(set(whole)) == len(whole):
             return names.cat.rename_categories(whole)
     return names
+
+
+def refuse_text_in_some_tasks(frame: pd.DataFrame, task_of_row: np.ndarray) -> None:
+    """A column that a whole task has as numbers must not turn into categories because of another task's text."""
+    for name, column in frame.select_dtypes("category").items():
+        is_text = pd.to_numeric(column.cat.categories.astype(str), errors="coerce").isna()
+        if is_text.all() or not is_text.any():
+            continue
+        present = column.notna().to_numpy()
+        by_task = pd.Series(is_text[column.cat.codes[present]]).groupby(task_of_row[present])
+        if ((by_task.sum() == 0) & (by_task.size() >= _ROWS_THAT_SHOW_A_TYPE)).any():
+            raise DataError(
+                f"the column '{name}' holds only numbers in one task, and '{column.cat.categories[is_text][0]}' in "
+                "another. List that text in dataset.missing, or the column in dataset.categorical."
+            )
 
 
 def _is_numeric(column: pd.Series) -> bool:

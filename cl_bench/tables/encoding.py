@@ -4,6 +4,7 @@ Each statistic is fitted on the training rows of the first task that can give it
 So a later task changes no earlier task's inputs, and an earlier one hides nothing of a later one.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -153,11 +154,24 @@ def encode_new(frame: pd.DataFrame, encoding: Encoding, notation: Notation) -> n
     columns = {name: only_column(frame, name) for name in encoding if name in frame}
     for name, column in columns.items():
         how = encoding[name]
-        if "categories" not in how:
+        if "categories" in how:
+            columns[name] = _as_written(column, how["categories"])
+        else:
             columns[name] = as_numbers(column, Notation(**how["notation"]) if "notation" in how else notation)
-        elif pd.api.types.is_datetime64_any_dtype(column):
-            columns[name] = column.astype(str)
     return encode(pd.DataFrame(columns, frame.index), encoding)
+
+
+def _as_written(column: pd.Series, categories: list[str]) -> pd.Series:
+    """With the categories' own spelling for values that pandas holds as times, or as numbers of another spelling."""
+    if pd.api.types.is_datetime64_any_dtype(column):
+        moments = pd.to_datetime(categories, format="ISO8601", errors="coerce", utc=True)
+        known = {moment: name for moment, name in zip(moments, categories, strict=True) if moment is not pd.NaT}
+        return pd.to_datetime(column, utc=True).map(known).astype(object)
+    if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
+        return column
+    names = {float(name.replace(",", ".")): name for name in categories if re.fullmatch(r"-?\d+,\d{1,2}", name)}
+    names |= {float(name == "true"): name for name in categories if name in ("false", "true")}
+    return column.astype(object).replace(names) if names else column
 
 
 def _width(how: dict[str, Any]) -> int:

@@ -11,7 +11,7 @@ _MOST_NAMED = 10
 
 
 def table_notes(table: Table) -> list[str]:
-    return [*_defaults(table), *_baselines(table), *_undefined(table), *_fairness(table)]
+    return [*_defaults(table), *_baselines(table), *_weights(table), *_undefined(table), *_fairness(table)]
 
 
 def _listed(names: list[str]) -> str:
@@ -45,6 +45,15 @@ def _baselines(table: Table) -> list[str]:
             "--baseline takes a row's whole label too."
         )
     return notes
+
+
+def _weights(table: Table) -> list[str]:
+    if len({row.configuration.keys.get("weights") for row in table.rows} - {None}) < 2:
+        return []
+    return [
+        "Runs that were given other starting weights are other experiments. For each seed to draw its own, pass run "
+        "a function that makes the model, such as its class, in place of a ready-made module."
+    ]
 
 
 def _undefined(table: Table) -> list[str]:
