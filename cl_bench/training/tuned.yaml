@@ -18,7 +18,7 @@
 - when: {optimizer: adam, model: batch_norm, setting: task, shift: classes}
   values: {ewc.strength: 1000.0, lora.scale: 16.0}
 - when: {optimizer: adam, model: pretrained, setting: task, shift: classes}
-  values: {lora.scale: 4.0}
+  values: {ewc.strength: 100.0, lora.scale: 4.0}
 - when: {optimizer: momentum, model: plain, setting: class, shift: classes}
   values: {der.alpha: 3.0, derpp.alpha: 0.3, ewc.strength: 10.0, gpm.threshold: 0.99,
     l2.strength: 0.01, lora.scale: 4.0, lwf.strength: 0.1, mas.strength: 0.01, si.strength: 1.0}
