@@ -1,5 +1,6 @@
 """The defaults train, are the same from Python and the command line, and stay with the run that began with them."""
 
+import json
 import shlex
 import shutil
 from functools import partial
@@ -166,3 +167,16 @@ def test_a_run_that_began_under_the_first_defaults_goes_on_with_them(cli, by_fol
     losses = [[point["loss"] for point in run["curves"]["train"]] for run in (resumed, unbroken)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
     assert load_run(kept).strategies["si"].strength == 1e5
+
+
+def test_a_named_online_run_keeps_the_detector_that_it_began_with(cli):
+    job = "online stream=concept_drift learner=logistic detector=cusum rounds=600 repeats=3 figures=false"
+    first = "detector.tail_margin=null detector.threshold=14 detector.slack=0.4 detector.clip=3"
+    assert cli(*job.split(), *first.split())[0] == 0
+    [path], [record] = Path("outputs").glob("*/results.json"), records()
+    alarms = record.pop("alarms")
+    del record["defaults"], record["config"]["detector"]["clip"], record["config"]["detector"]["tail_margin"]
+    path.write_text(json.dumps({**record, "status": "running"}))
+    status, _, error = cli(*job.split(), f"resume={path.parent}")
+    assert status == 0, error
+    assert [(run["status"], run["alarms"]) for run in records()] == [("finished", alarms)]

@@ -42,7 +42,8 @@ def _added_options(record: dict[str, Any]) -> dict[str, Any]:
     config = record["config"]
     added: dict[str, Any] = {}
     if "train" not in config:
-        return added
+        is_cusum = record.get("detector") == "cusum" and config["detector"]["_target_"].startswith("cl_bench.")
+        return {"detector.clip": 3.0} if is_cusum else {}
     model = config["model"].get("_target_", "")
     is_timm = model.startswith("cl_bench.") and model.endswith(".Timm")
     if is_timm:
