@@ -51,10 +51,12 @@ LEAST_SHARE = 0.6
 NEAR_TIE = 0.0025
 
 CIFAR = f"scenario=split_cifar10 {CIFAR_SAMPLE} scenario.validation=0.1"
+TWO_CIFAR_TASKS = f"{CIFAR} scenario.tasks=[2,2] scenario.setting=class"
 PRETRAINED = f"{CIFAR} scenario.tasks=[2,2,2] train.epochs=1 model=timm model.name=resnet18.a1_in1k model.size=64"
 # By name: the situation, the job that stands for it, and the options.
 PLAN: dict[str, tuple[Situation, str, list[str]]] = {
     "cifar": (Situation("adam", "batch_norm", "task", "classes"), CIFAR, ["ewc.strength", "lora.scale"]),
+    "cifar_class": (Situation("adam", "batch_norm", "class", "classes"), TWO_CIFAR_TASKS, ["gem.margin"]),
     "pretrained": (Situation("adam", "pretrained", "task", "classes"), PRETRAINED, ["ewc.strength", "lora.scale"]),
 }
 for _optimizer in cast(Any, ("adam", "sgd", "momentum")):

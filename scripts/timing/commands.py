@@ -14,19 +14,20 @@ Rows = list[dict[str, Any]]
 _FROM_PYTHON = """
 from cl_bench import data, models, run, scenarios, strategies
 scenario = scenarios.ClassSplit(data.{dataset}())
-run(scenario, strategies.Replay(), models.{model}, output_dir={folder!r}, figures=False, wandb=dict(mode="disabled"))
+views = dict(output_dir={folder!r}, figures=False, wandb=dict(mode="disabled"))
+run(scenario, strategies.Replay(), models.{model}, train=dict(epochs=1), **views)
 """
 
 
 def overheads(repeats: int) -> Rows:
-    small = ["dataset=mnist_5k", "strategy=ewc"]
+    small = ["dataset=mnist_5k", "strategy=ewc", "train.epochs=1"]
     cases = {
         "import Lightning": lambda: python("-c", "import pytorch_lightning"),
         "--help": lambda: python("-m", "cl_bench", "--help"),
         "one step on mnist_5k": lambda: cl_bench("dataset=mnist_5k", "scenario.tasks=1", "train.steps=1", *NO_VIEWS),
         "EWC on mnist_5k": lambda: cl_bench(*small, *NO_VIEWS),
         "the same, with offline W&B and figures": lambda: cl_bench(*small, "wandb.mode=offline"),
-        "EWC on full MNIST, all defaults": lambda: cl_bench("strategy=ewc", "wandb.mode=offline"),
+        "EWC on full MNIST, with both": lambda: cl_bench("strategy=ewc", "train.epochs=1", "wandb.mode=offline"),
         "joint on 20 rotations": lambda: cl_bench(
             "strategy=joint", "scenario=rotated_mnist", "scenario.tasks=20", "train.steps=20", *NO_VIEWS
         ),
@@ -61,7 +62,7 @@ def interfaces(repeats: int) -> Rows:
         ("small s", "mnist_5k", "MLP", 10, 2_000),
         ("large s", "fashion_mnist", "CNN", 1_000, 100_000),
     ]:
-        job = ["strategy=replay", f"dataset={dataset}", f"model={model.lower()}"]
+        job = ["strategy=replay", f"dataset={dataset}", f"model={model.lower()}", "train.epochs=1"]
         online = ["online", "stream=concept_drift", "learner=logistic", "detector=cusum", f"rounds={rounds}"]
         with tempfile.TemporaryDirectory() as folder:
             script = _FROM_PYTHON.format(dataset=dataset, model=model, folder=folder)

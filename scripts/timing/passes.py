@@ -65,6 +65,7 @@ def main(*strategies: str) -> None:
             dispatch(
                 [
                     f"strategy={strategy}",
+                    "train.epochs=1",
                     f"scenario={scenario}",
                     f"output_dir={folder}",
                     "quiet=true",

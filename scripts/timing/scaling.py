@@ -20,6 +20,7 @@ def timed(case: str, scenario: Scenario, strategy: Strategy, **train: int) -> di
     with tempfile.TemporaryDirectory() as folder:
         options: dict[str, Any] = {"output_dir": folder, "quiet": True, "figures": False, "wandb": {"mode": "disabled"}}
         optimizer = partial(torch.optim.Adam, fused=True)
+        train = train if "steps" in train else {"epochs": 1, **train}
         record = run(scenario, strategy, MLP([100, 100]), optimizer=optimizer, train=train, **options).record
     seconds = record["seconds"]
     per_step = 1000 * seconds["train"] / record["metrics"]["steps"]

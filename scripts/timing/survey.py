@@ -26,8 +26,8 @@ def main() -> None:
     for column, job in JOBS.items():
         with tempfile.TemporaryDirectory() as folder:
             chosen = [name for name in names if column == "CNN s" or name not in TOO_LONG_AT_100_TASKS]
-            sweep = ["-m", f"strategy={','.join(chosen)}", *job.split(), "threads=1", f"output_dir={folder}"]
-            python("-m", "cl_bench", *sweep, *NO_VIEWS)
+            sweep = ["-m", f"strategy={','.join(chosen)}", *job.split(), "train.epochs=1", f"output_dir={folder}"]
+            python("-m", "cl_bench", *sweep, "train.outputs=all", "threads=1", *NO_VIEWS)
             for record in (read_record(path.parent) for path in Path(folder).glob("*/results.json")):
                 rows[record["strategy"]] |= {"strategy": record["strategy"], column: record["seconds"]["total"]}
     print(json.dumps(sorted(rows.values(), key=lambda row: -max(row.get(column, 0) for column in JOBS))))

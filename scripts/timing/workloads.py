@@ -67,13 +67,18 @@ CORE = {
     "rotated": Workload("naive", scenario="rotated_mnist", setting="domain"),
 }
 METHODS = {
-    **{name: Workload(name) for name in ("si", "mas", "lwf", "der", "er_ace", "agem", "gem", "icarl", "slda")},
-    "derpp": Workload("derpp", "batch_size=64"),
+    **{name: Workload(name) for name in ("er_ace", "agem", "icarl", "slda")},
+    "si": Workload("si", "strength=1e5"),
+    "mas": Workload("mas", "strength=10"),
+    "lwf": Workload("lwf", "strength=0.3"),
+    "gem": Workload("gem", "margin=1"),
+    "der": Workload("der", "alpha=1"),
+    "derpp": Workload("derpp", "alpha=1 batch_size=64"),
     "gdumb": Workload("gdumb", "passes=1"),
     "joint": Workload("joint"),
     "cumulative": Workload("cumulative"),
     "progressive": Workload("progressive", setting="task"),
-    "packnet": Workload("packnet", setting="task", epochs=2),
+    "packnet": Workload("packnet", "retrain=0.5", setting="task", epochs=2),
 }
 FASHION = {
     **{f"fashion_{name}": replace(CORE[name], dataset="fashion_mnist") for name in ("ewc", "replay_batch_10")},
