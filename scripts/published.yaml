@@ -43,8 +43,11 @@ vandeven2022_split_mnist:
     - >-
       iCaRL's cell rests on a detail of the authors' code: it divides the teacher's logits by 2 before the
       sigmoid, which the original iCaRL does not. The protocol sets `strategy.icarl.temperature=2`; at 1, the
-      same seeds give 90.37 ± 0.60, a miss. In the domain setting, and for A-GEM in the class setting, the
-      class order moves the result by many points, so three seeds make only a loose check.
+      same seeds give 90.37 ± 0.60, a miss.
+    - >-
+      In the domain setting the class order moves a result by many points. Its noisy cells have the paper's 20 seeds,
+      which settles only `agem`. No number of seeds can settle `agem` in the class setting, nor the inconclusive cells of
+      the other two tables: three of the paper's own standard errors are over 5 points.
   cells:
     task:
       naive: [84.32, 0.99]
