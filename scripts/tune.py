@@ -48,6 +48,8 @@ SCALED = ["ewc.strength", "lora.scale", "l2.strength", "si.strength", "mas.stren
 SCALED += ["der.alpha", "derpp.alpha", "gpm.threshold"]
 LEAST_SHARE = 0.6
 """Of the way from chance to plain training, on each task. Far above the check's, as other data may be harder."""
+LEAST_SHARE_IF_LINEAR = 0.8
+"""Such a model has no hidden layer in which to make up for a restraint."""
 NEAR_TIE = 0.0025
 
 CIFAR = f"scenario=split_cifar10 {CIFAR_SAMPLE} scenario.validation=0.1"
@@ -61,12 +63,15 @@ PLAN: dict[str, tuple[Situation, str, list[str]]] = {
 }
 for _optimizer in cast(Any, ("adam", "sgd", "momentum")):
     _options = list(GRIDS) if _optimizer == "adam" else SCALED
+    _linear = [option for option in SCALED if option != "lora.scale"]
     for _setting in cast(Any, ("task", "domain", "class")):
         _job = f"scenario.setting={_setting} scenario.validation=0.1 {OPTIMIZERS[_optimizer]}"
         PLAN[f"split_{_setting}_{_optimizer}"] = Situation(_optimizer, "plain", _setting, "classes"), _job, _options
-        _linear = [option for option in SCALED if option != "lora.scale"]
         _situation = Situation(_optimizer, "linear", _setting, "classes")
         PLAN[f"linear_{_setting}_{_optimizer}"] = _situation, f"{_job} model=linear", _linear
+    _job = f"scenario=synthetic_shift dataset.samples=20000 scenario.validation=0.5 {OPTIMIZERS[_optimizer]}"
+    _situation = Situation(_optimizer, "linear", "domain", "inputs")
+    PLAN[f"linear_shift_{_optimizer}"] = _situation, f"{_job} model=linear", _linear
     _job = f"scenario=rotated_mnist scenario.samples_per_task=20000 scenario.validation=0.1 {OPTIMIZERS[_optimizer]}"
     PLAN[f"rotated_{_optimizer}"] = Situation(_optimizer, "plain", "domain", "inputs"), _job, _options
 
@@ -100,7 +105,9 @@ def search(job: str, option: str, output_dir: Path) -> float:
     diverging = [value for value in GRIDS[option] if value not in scores]
     stable = [value for value in scores if value < min(diverging, default=math.inf)][: -1 if diverging else None]
     stable = stable or [min(scores)]
-    enough = min(LEAST_SHARE, max(learned[value] for value in stable))
+    enough = min(
+        LEAST_SHARE_IF_LINEAR if "model=linear" in job else LEAST_SHARE, max(learned[value] for value in stable)
+    )
     eligible = [value for value in stable if learned[value] >= enough]
     best = max(scores[value] for value in eligible)
     least_restraint = max if option == "lora.scale" else min

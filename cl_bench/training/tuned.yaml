@@ -45,22 +45,22 @@
     l2.strength: 0.1, lora.scale: 16.0, lwf.strength: 3.0, mas.strength: 1.0, si.strength: 1000.0}
 - when: {optimizer: adam, model: linear, setting: class, shift: classes}
   values: {der.alpha: 3.0, derpp.alpha: 1.0, ewc.strength: 100.0, gpm.threshold: 0.7,
-    l2.strength: 10.0, lwf.strength: 0.1, mas.strength: 0.1, si.strength: 10.0}
+    l2.strength: 1.0, lwf.strength: 0.1, mas.strength: 0.1, si.strength: 10.0}
 - when: {optimizer: momentum, model: linear, setting: class, shift: classes}
-  values: {der.alpha: 1.0, derpp.alpha: 0.03, ewc.strength: 1000.0, gpm.threshold: 0.8,
+  values: {der.alpha: 1.0, derpp.alpha: 0.03, ewc.strength: 1000.0, gpm.threshold: 0.7,
     l2.strength: 1.0, lwf.strength: 0.1, mas.strength: 0.001, si.strength: 1.0}
 - when: {optimizer: sgd, model: linear, setting: class, shift: classes}
-  values: {der.alpha: 0.3, derpp.alpha: 0.3, ewc.strength: 100.0, gpm.threshold: 0.7,
-    l2.strength: 10.0, lwf.strength: 10.0, mas.strength: 10.0, si.strength: 10.0}
+  values: {der.alpha: 0.3, derpp.alpha: 0.3, ewc.strength: 100.0, gpm.threshold: 0.5,
+    l2.strength: 1.0, lwf.strength: 10.0, mas.strength: 10.0, si.strength: 10.0}
 - when: {optimizer: adam, model: linear, setting: domain, shift: classes}
-  values: {der.alpha: 3.0, derpp.alpha: 3.0, ewc.strength: 10.0, gpm.threshold: 0.5,
+  values: {der.alpha: 1.0, derpp.alpha: 1.0, ewc.strength: 10.0, gpm.threshold: 0.5,
     l2.strength: 1.0, lwf.strength: 1.0, mas.strength: 0.1, si.strength: 10.0}
 - when: {optimizer: momentum, model: linear, setting: domain, shift: classes}
-  values: {der.alpha: 1.0, derpp.alpha: 0.3, ewc.strength: 10.0, gpm.threshold: 0.7,
+  values: {der.alpha: 0.3, derpp.alpha: 0.3, ewc.strength: 10.0, gpm.threshold: 0.5,
     l2.strength: 0.1, lwf.strength: 1.0, mas.strength: 0.01, si.strength: 1.0}
 - when: {optimizer: sgd, model: linear, setting: domain, shift: classes}
   values: {der.alpha: 0.3, derpp.alpha: 0.3, ewc.strength: 10.0, gpm.threshold: 0.5,
-    l2.strength: 1.0, lwf.strength: 1.0, mas.strength: 0.1, si.strength: 10.0}
+    l2.strength: 0.1, lwf.strength: 1.0, mas.strength: 0.1, si.strength: 1.0}
 - when: {optimizer: adam, model: linear, setting: task, shift: classes}
   values: {der.alpha: 0.03, derpp.alpha: 0.03, ewc.strength: 10.0, gpm.threshold: 0.5,
     l2.strength: 0.01, lwf.strength: 0.1, mas.strength: 0.001, si.strength: 1.0}
@@ -72,3 +72,12 @@
     l2.strength: 0.01, lwf.strength: 0.1, mas.strength: 0.001, si.strength: 1.0}
 - when: {optimizer: adam, model: batch_norm, setting: class, shift: classes}
   values: {gem.margin: 0.5}
+- when: {optimizer: adam, model: linear, setting: domain, shift: inputs}
+  values: {der.alpha: 1.0, derpp.alpha: 1.0, ewc.strength: 10.0, gpm.threshold: 0.9,
+    l2.strength: 1.0, lwf.strength: 10.0, mas.strength: 1.0, si.strength: 10.0}
+- when: {optimizer: momentum, model: linear, setting: domain, shift: inputs}
+  values: {der.alpha: 1.0, derpp.alpha: 0.3, ewc.strength: 10.0, gpm.threshold: 0.9,
+    l2.strength: 1.0, lwf.strength: 10.0, mas.strength: 0.1, si.strength: 10.0}
+- when: {optimizer: sgd, model: linear, setting: domain, shift: inputs}
+  values: {der.alpha: 0.03, derpp.alpha: 0.03, ewc.strength: 10.0, gpm.threshold: 0.5,
+    l2.strength: 0.01, lwf.strength: 0.1, mas.strength: 0.001, si.strength: 1.0}
