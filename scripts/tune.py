@@ -69,6 +69,9 @@ for _optimizer in cast(Any, ("adam", "sgd", "momentum")):
         PLAN[f"split_{_setting}_{_optimizer}"] = Situation(_optimizer, "plain", _setting, "classes"), _job, _options
         _situation = Situation(_optimizer, "linear", _setting, "classes")
         PLAN[f"linear_{_setting}_{_optimizer}"] = _situation, f"{_job} model=linear", _linear
+    if _optimizer != "adam":
+        _situation = Situation(_optimizer, "batch_norm", "class", "classes")
+        PLAN[f"cifar_{_optimizer}"] = _situation, f"{TWO_CIFAR_TASKS} {OPTIMIZERS[_optimizer]}", ["lora.scale"]
     _job = f"scenario=synthetic_shift dataset.samples=20000 scenario.validation=0.5 {OPTIMIZERS[_optimizer]}"
     _situation = Situation(_optimizer, "linear", "domain", "inputs")
     PLAN[f"linear_shift_{_optimizer}"] = _situation, f"{_job} model=linear", _linear

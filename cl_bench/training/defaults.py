@@ -46,10 +46,13 @@ class Situation:
 
     def likeness(self, other: "Situation") -> tuple[bool, ...]:
         """Higher for a situation whose values are more likely to suit this one."""
+        # A pretrained network is deep and normalised, and diverges as readily as one with BatchNorm.
+        deep = other.model == "batch_norm" and self.model == "pretrained"
         return (
             other.optimizer == self.optimizer,
-            other.model in (self.model, "plain"),
             other.model == self.model,
+            deep,
+            other.model == "plain",
             other.setting == self.setting,
             other.shift == self.shift,
         )

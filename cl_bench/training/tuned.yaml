@@ -81,3 +81,5 @@
 - when: {optimizer: sgd, model: linear, setting: domain, shift: inputs}
   values: {der.alpha: 0.03, derpp.alpha: 0.03, ewc.strength: 10.0, gpm.threshold: 0.5,
     l2.strength: 0.01, lwf.strength: 0.1, mas.strength: 0.001, si.strength: 1.0}
+- when: {optimizer: momentum, model: batch_norm, setting: class, shift: classes}
+  values: {lora.scale: 2.0}
