@@ -39,9 +39,8 @@ def result(scenario, tmp_path_factory):
 
 def test_each_has_a_figure_and_none_changes_the_run(result, scenario):
     assert {metric.name for metric in all_six()} <= {path.stem for path in result.folder.glob("*.png")}
-    assert torch.equal(
-        weights(result), weights(quick_run(scenario, Replay(60, memory="task_balanced"), train={"batch_size": 16}))
-    )
+    plain = quick_run(scenario, Replay(60, memory="task_balanced"), train={"batch_size": 16, "outputs": "all"})
+    assert torch.equal(weights(result), weights(plain))
 
 
 def test_gradient_cosine(result, scenario):
