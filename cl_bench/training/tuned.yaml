@@ -83,3 +83,5 @@
     l2.strength: 0.01, lwf.strength: 0.1, mas.strength: 0.001, si.strength: 1.0}
 - when: {optimizer: momentum, model: batch_norm, setting: class, shift: classes}
   values: {lora.scale: 2.0}
+- when: {optimizer: sgd, model: batch_norm, setting: class, shift: classes}
+  values: {lora.scale: 2.0}
