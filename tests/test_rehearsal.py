@@ -46,7 +46,8 @@ def test_loss_prioritised_sampling_favours_high_losses(digits, fill):
     assert (drawn % 2 == 0).float().mean() == pytest.approx(0.88, abs=0.03)
 
 
-@pytest.mark.parametrize("method", [Replay, DER, DERPP, ERACE, GEM, GDumb, ICaRL])
+# The tuned alpha is for SGD at 0.03, and this is SGD at 0.1.
+@pytest.mark.parametrize("method", [Replay, DER, lambda: DERPP(alpha=0.5), ERACE, GEM, GDumb, ICaRL])
 def test_rehearsal_beats_naive_in_the_class_setting(digits, method):
     scenario, train = ClassSplit(digits, setting="class"), {"batch_size": 16}
     assert quick_run(scenario, Naive(), train=train, optimizer=SGD).metrics["average_accuracy"] < 0.25
