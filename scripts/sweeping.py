@@ -55,4 +55,4 @@ def least_learned(record: Record, *references: Record) -> float:
             guessing = chance(record, stage)
             attainable = min(reference["accuracy_matrix"][stage][stage] for reference in references)
             shares.append((row[stage] - guessing) / max(attainable - guessing, 0.1))
-    return min(shares)
+    return round(min(shares), 9)
