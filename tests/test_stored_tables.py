@@ -14,6 +14,8 @@ from cl_bench.scenarios.format_1 import as_stored
 
 KEPT = ROOT / "tests/fixtures/format_1_tables"
 
+MADE_WITH_PANDAS_3 = pytest.mark.skipif(pd.__version__ < "3", reason="pandas 2 gives these rows other fingerprints")
+
 
 def scenario_of(case, path=KEPT / "loans.csv"):
     if case == "months":
@@ -26,6 +28,7 @@ def scenario_of(case, path=KEPT / "loans.csv"):
     return Given(from_arrays({"x": frame[["score"]], "y": frame["outcome"], "task": frame["month"]}))
 
 
+@MADE_WITH_PANDAS_3
 @pytest.mark.parametrize("case", ["months", "windows", "classes", "arrays"])
 def test_a_stored_run_gets_the_tasks_that_it_began_with(case):
     record = load_run(KEPT / case).record
@@ -39,6 +42,7 @@ def test_a_stored_run_gets_the_tasks_that_it_began_with(case):
         assert np.array_equal(rows.numpy(), then[case])
 
 
+@MADE_WITH_PANDAS_3
 def test_a_stored_run_predicts_the_files_own_labels():
     result, frame = load_run(KEPT / "classes"), pd.read_csv(KEPT / "loans.csv")
     test_rows = as_stored(scenario_of("classes"), result.record).dataset.frames[1].index - 2
