@@ -29,7 +29,9 @@ def test_old_logits_never_move_despite_batchnorm_momentum_and_weight_decay(digit
         network.pretrained = pretrained
         return network
 
-    result = quick_run(ClassSplit(digits, [3, 2, 5]), Watched(), backbone, optimizer=RESTLESS, train={"batch_size": 32})
+    # LoRA's default under momentum is cautious, for deep networks, and this run has few steps.
+    watched = Watched(scale=4.0) if method is LoRA else Watched()
+    result = quick_run(ClassSplit(digits, [3, 2, 5]), watched, backbone, optimizer=RESTLESS, train={"batch_size": 32})
     strategy = result.strategies["watched"]
     with result.model.evaluating():
         for task, logits in enumerate(strategy.logits):
