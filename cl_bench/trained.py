@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cl_bench.data.arrays import as_inputs
+from cl_bench.data.array_inputs import as_inputs
 from cl_bench.data.image_files import decode
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.models import Classifier

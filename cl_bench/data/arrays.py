@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cl_bench.data.array_inputs import as_inputs, training_inputs
+from cl_bench.data.array_inputs import training_inputs
 from cl_bench.data.dataset import Dataset, Split, Unsplit
 from cl_bench.data.pixels import PixelRange, Range, require_variety
 from cl_bench.data.stratify import fixed_test_mask
 from cl_bench.errors import DataError
 from cl_bench.options import Name, Share, checked
-
-__all__ = ["MAX_BYTES", "as_inputs", "from_arrays", "npz"]
 
 MAX_BYTES = 16 * 10**9
 _COLUMNS = {
