@@ -152,8 +152,9 @@ def _config(
         config["optimizer"] = made | config["optimizer"]
     if _is_function(parts.model):
         config["model"]["layers"] = ""
-    if not isinstance(parts.model, torch.nn.Module) and not is_built_in(type(backbone)):
-        config["model"]["_layers_"] = digest(layer_settings(backbone))
+    users_class = not isinstance(parts.model, torch.nn.Module) and not is_built_in(type(backbone))
+    if _is_function(parts.model) or users_class:
+        config["model"]["_layers_"] = digest([repr(backbone), layer_settings(backbone)])
     return config, code
 
 

@@ -26,7 +26,7 @@ from cl_bench.online.learners import Logistic
 from cl_bench.online.streams import ConceptDrift
 from cl_bench.results.identity import experiment_id, protocol_keys
 from cl_bench.scenarios import ClassSplit, Given
-from cl_bench.strategies import EWC, Naive, Replay
+from cl_bench.strategies import EWC, LoRA, Naive, Replay
 
 SHRINK = 0.5
 
@@ -150,6 +150,16 @@ def test_a_patched_built_in_is_another_experiment(monkeypatch):
     before = go(Replay()).folder
     monkeypatch.setattr(Replay, "prepare_batch", lambda self, batch: batch)
     assert go(Replay()).folder != before
+
+
+def test_a_strategys_adapters_do_not_make_a_functions_model_another(cli):
+    def model():
+        return MLP([8])
+
+    for strategy in (Naive(), LoRA()):
+        go(strategy, model)
+    rows = {row["strategy"]: row for row in json.loads(cli("compare", "outputs", "--json")[1])}
+    assert rows["lora"]["versus_baseline"]["baseline"] == "naive"
 
 
 def test_compare_says_how_to_pool_ready_made_modules(cli):

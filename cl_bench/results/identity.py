@@ -67,7 +67,10 @@ def run_keys(record: Record) -> Keys:
 
 def experiment_keys(record: Record) -> Keys:
     """What can change what a run learns, but for its seed. Runs that agree on these are repeats of each other."""
-    return {key: value for key, value in run_keys(record).items() if _section(key) not in ("seed", "metrics")}
+    keys = run_keys(record)
+    if "model._layers_" in keys:
+        keys.pop("model.layers", None)  # It shows the strategy's adapters too, which do not make another model.
+    return {key: value for key, value in keys.items() if _section(key) not in ("seed", "metrics")}
 
 
 def protocol_keys(record: Record) -> Keys:
