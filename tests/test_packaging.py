@@ -13,6 +13,7 @@ from helpers import ROOT, SMALL, command, records
 LAYERS = [
     "tables",
     "data",
+    "objectives",
     "scenarios",
     "models",
     "strategies",

@@ -81,7 +81,10 @@ class Scenario(Configurable, ABC):
         if len(self.dataset.input_shape) != 3:
             raise ConfigError(f"{feature} needs images, but each input has shape {self.dataset.input_shape}.")
 
-    def build(self, seed: int = 0, device: torch.device | str = "cpu", batch_size: int = 128) -> TaskSequence:
+    def build(
+        self, seed: int = 0, device: torch.device | str = "cpu", batch_size: int = 128, validation: float | None = None
+    ) -> TaskSequence:
+        """The tasks. `validation` is `train.validation`, the share of each that is held out for callbacks."""
         dataset, held_out = self.prepare(self.dataset, generator(seed, "data")), None
         if self.validation:
             # Held out once for all tasks: a digit validated in one rotation is trained on in none.
@@ -89,6 +92,11 @@ class Scenario(Configurable, ABC):
             dataset = replace(dataset, test=dataset.train, frames=dataset.frames and (dataset.frames[0],) * 2)
         parts = self.divide(dataset, generator(seed, "tasks"))
         parts = [self._narrow(part, dataset, held_out, generator(seed, "cap", task)) for task, part in enumerate(parts)]
+        validation_rows = []
+        if validation:
+            chosen = dataset.validation_mask(validation, generator(seed, "train validation"))
+            validation_rows = [part.train[chosen[part.train]] for part in parts]
+            parts = [replace(part, train=part.train[~chosen[part.train]]) for part in parts]
 
         dataset, encoding = dataset.encoded([part.train for part in parts], [part.test for part in parts])
         outputs = self.number_outputs(parts, len(dataset.classes))
@@ -140,6 +148,7 @@ class Scenario(Configurable, ABC):
             evaluated_on="validation" if self.validation else "test",
             classes=dataset.classes,
             positive_class=None if positive is None else dataset.classes[positive],
+            validation=views(dataset.train, validation_rows) if validation else None,
         )
 
     def _require_a_choice(self, spec: Spec, parts: list[Slice]) -> None:

@@ -16,18 +16,23 @@ def on_device(values: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
 
 
+def _rows(column: Tensor | None, rows: slice | Tensor | np.ndarray) -> Tensor | None:
+    return None if column is None else column[rows]
+
+
 class _Tagged:
     """Four integers per row, in one tensor so that indexing or joining rows is a single operation."""
 
     tags: Tensor
+    target: Tensor | None
 
     def __len__(self) -> int:
         return self.tags.shape[0]
 
     @property
     def y(self) -> Tensor:
-        """The output that the model should choose."""
-        return self.tags.select(1, 0)
+        """What the model should give: the number of an output, or else the `target`."""
+        return self.tags.select(1, 0) if self.target is None else self.target
 
     @property
     def label(self) -> Tensor:
@@ -48,16 +53,17 @@ class Batch(_Tagged):
     """Raw inputs, before augmentation and scaling.
 
     `only_task` is the task of every row, where that is known. `weight` gives each row's share of the task
-    loss, which is a weighted mean; None means equal shares.
+    loss, which is a weighted mean; None means equal shares. `target` is for objectives whose targets are not classes.
     """
 
     x: Tensor
     tags: Tensor
     only_task: int | None = None
     weight: Tensor | None = None
+    target: Tensor | None = None
 
     @property
-    def head(self) -> int | Tensor:
+    def task_id(self) -> int | Tensor:
         """What to pass as the model's `task`: one head is cheaper than a head per row."""
         return self.task if self.only_task is None else self.only_task
 
@@ -66,7 +72,7 @@ class Batch(_Tagged):
         return torch.ones(len(self), device=self.x.device) if self.weight is None else self.weight
 
     def __getitem__(self, rows: slice | Tensor) -> "Batch":
-        return Batch(self.x[rows], self.tags[rows], self.only_task, None if self.weight is None else self.weight[rows])
+        return Batch(self.x[rows], self.tags[rows], self.only_task, _rows(self.weight, rows), _rows(self.target, rows))
 
     def join(self, other: "Batch", weight: float = 1.0) -> "Batch":
         """These rows and then the other's, whose weights are multiplied by `weight`."""
@@ -76,14 +82,16 @@ class Batch(_Tagged):
             torch.cat([self.tags, other.tags]),
             self.only_task if self.only_task == other.only_task else None,
             None if equal else torch.cat([self.weights, other.weights * weight]),
+            None if self.target is None else torch.cat([self.target, other.y]),
         )
 
     def as_samples(self) -> "Samples":
         """These rows as data to train on."""
-        return Samples(self.x, torch.arange(len(self), device=self.x.device), self.tags, transforms=())
+        rows = torch.arange(len(self), device=self.x.device)
+        return Samples(self.x, rows, self.tags, transforms=(), target=self.target)
 
     def split(self, size: int) -> list["Batch"]:
-        if self.weight is not None:
+        if self.weight is not None or self.target is not None:
             return [self[start : start + size] for start in range(0, len(self), size)]
         return [Batch(*rows, self.only_task) for rows in zip(self.x.split(size), self.tags.split(size), strict=True)]
 
@@ -97,9 +105,15 @@ class Samples(_Tagged):
     tags: Tensor
     transforms: tuple[Transform | None, ...]
     only_task: int | None = None
+    target: Tensor | None = None
 
     def __getitem__(self, rows: slice | Tensor | np.ndarray) -> Self:
-        return replace(self, rows=self.rows[rows], tags=self.tags[rows])
+        return replace(self, rows=self.rows[rows], tags=self.tags[rows], target=_rows(self.target, rows))
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one loaded input."""
+        return self.source[0].nbytes
 
     def sample(self, count: int | None, rng: np.random.Generator) -> Self:
         """Up to `count` distinct rows in random order; None gives the view itself."""
@@ -114,6 +128,7 @@ class Samples(_Tagged):
             rows=torch.cat([part.rows for part in parts]),
             tags=torch.cat([part.tags for part in parts]),
             only_task=tasks.pop() if len(tasks) == 1 else None,
+            target=None if parts[0].target is None else torch.cat([part.y for part in parts]),
         )
 
     def load(self) -> Batch:
@@ -127,7 +142,8 @@ class Samples(_Tagged):
                 if (transform := self.transforms[task]) is not None:
                     rows = (self.task == task).nonzero().squeeze(1)
                     x.index_copy_(0, rows, transform(x.index_select(0, rows)))
-        return Batch(x, self.tags.clone(), self.only_task)
+        target = None if self.target is None else self.target.clone()
+        return Batch(x, self.tags.clone(), self.only_task, target=target)
 
     def batches(self, size: int) -> Iterator[Batch]:
         for start in range(0, len(self), size):

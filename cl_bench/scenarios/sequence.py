@@ -1,6 +1,6 @@
 """A built scenario: its tasks' data, and the facts that a learner may know in advance."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cl_bench.objectives import Classification, Objective
 from cl_bench.options import Setting
 from cl_bench.scenarios.augmentation import crop_and_flip
 from cl_bench.scenarios.samples import Samples
@@ -34,6 +35,7 @@ class Spec:
     pixel_ranges: dict[str, tuple[float, float]] | None = None
     """The data set's, by which new images are scaled as its own were."""
     n_classes: int | None = None
+    objective: Objective = field(default_factory=Classification)
 
     @property
     def n_tasks(self) -> int:
@@ -53,8 +55,9 @@ class Spec:
         return self.task_mask.cumsum(0) > 0 if self.boundaries else torch.ones_like(self.task_mask)
 
     def plain(self) -> dict[str, Any]:
-        """The fields that a checkpoint keeps: all but the device."""
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "device"}
+        """The fields that a checkpoint keeps: those that are plain values."""
+        names = [one.name for one in fields(self) if one.name not in ("device", "objective")]
+        return {name: getattr(self, name) for name in names}
 
     def augment(self, x: Tensor, rng: np.random.Generator) -> Tensor:
         return crop_and_flip(x, rng) if self.augmented else x
@@ -76,3 +79,5 @@ class TaskSequence:
     """The data's own labels."""
     positive_class: int | str | None
     """The label that output 1 stands for, where there are two outputs and one class is the positive one."""
+    validation: list[Samples] | None = None
+    """The rows that `train.validation` holds out of `train`, for callbacks."""

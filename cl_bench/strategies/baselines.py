@@ -20,7 +20,7 @@ class Cumulative(Strategy):
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples | None:
         everything = Samples.concatenate([*task.past, data])
-        self.held_bytes = len(everything) * everything.source[0].nbytes + everything.tags.nbytes
+        self.held_bytes = len(everything) * everything.row_bytes + everything.tags.nbytes
         return everything
 
     def memory_bytes(self) -> int:

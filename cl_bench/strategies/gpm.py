@@ -101,7 +101,7 @@ class GPM(Strategy):
             for name, layer in self.layers.items():
                 hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
             for batch in data.batches(model.rows_per_pass):
-                model(batch.x, batch.head)
+                model(batch.x, batch.task_id)
         return few, energies
 
 

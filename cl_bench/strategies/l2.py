@@ -30,5 +30,5 @@ class L2(QuadraticPenalty):
 
 def weights_reached(model: Classifier, data: Samples) -> set[str]:
     weights, batch = model.trainable(), data[:1].load()
-    gradients = torch.autograd.grad(model(batch.x, batch.head).sum(), list(weights.values()), allow_unused=True)
+    gradients = torch.autograd.grad(model(batch.x, batch.task_id).sum(), list(weights.values()), allow_unused=True)
     return {name for name, gradient in zip(weights, gradients, strict=True) if gradient is not None}

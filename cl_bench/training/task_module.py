@@ -98,7 +98,7 @@ class TaskModule(LightningModule):
         batch = learner.strategy.prepare_batch(fresh)
         x = learner.spec.augment(batch.x, self.augment_rng)
         features = model.features(x)
-        head, task = model.head, batch.head
+        head, task = model.head, batch.task_id
         own = head.own_logits(features, task)
         progress = index, self.blocks.total_steps, index < self.blocks.steps_per_epoch
         step = Step(

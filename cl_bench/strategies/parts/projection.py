@@ -34,7 +34,7 @@ class Projecting(Strategy):
         self.memory.offer_quota(task.train, self.spec.n_tasks, self.rng)
 
     def gradient_on(self, model: Classifier, batch: Batch) -> Gradient:
-        loss = cross_entropy(model(self.spec.augment(batch.x, self.rng), batch.head), batch.y)
+        loss = cross_entropy(model(self.spec.augment(batch.x, self.rng), batch.task_id), batch.y)
         gradients = torch.autograd.grad(loss, self.weights, allow_unused=True)
         return {weight: part for weight, part in zip(self.weights, gradients, strict=True) if part is not None}
 

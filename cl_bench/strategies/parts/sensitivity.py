@@ -45,7 +45,7 @@ def _is_recurrent(model: nn.Module) -> bool:
 
 
 def _own_logits(model: Classifier, batch: Batch) -> Tensor:
-    return model.head.own_logits(model.features(batch.x), batch.head)
+    return model.head.own_logits(model.features(batch.x), batch.task_id)
 
 
 def _probe_direction(logits: Tensor, targets: Tensor) -> Iterator[Tensor]:
@@ -111,7 +111,7 @@ def _layer_by_layer(
         return {}
     logits, calls = _trace(model, batch, layers)
     moments = {prefix: layer_moment(layers[prefix], x, power) for prefix, (x, _) in calls.items()}
-    for direction in directions(logits.detach(), model.head.own_targets(batch.y, batch.head)):
+    for direction in directions(logits.detach(), model.head.own_targets(batch.y, batch.task_id)):
         gradients = torch.autograd.grad(logits, [out for _, out in calls.values()], direction, retain_graph=True)
         for moment, gradient in zip(moments.values(), gradients, strict=True):
             moment.add(gradient)
@@ -125,7 +125,7 @@ def _sample_by_sample(
     weights = [model.get_parameter(name) for name in names]
     for sample in batch.split(1) if names else ():
         logits = _own_logits(model, sample)
-        for direction in directions(logits.detach(), model.head.own_targets(sample.y, sample.head)):
+        for direction in directions(logits.detach(), model.head.own_targets(sample.y, sample.task_id)):
             gradients = torch.autograd.grad(logits, weights, direction, retain_graph=True, allow_unused=True)
             for name, gradient in zip(names, gradients, strict=True):
                 if gradient is not None:
