@@ -107,15 +107,14 @@ def factory(node: dict[str, Any], key: str) -> Callable[..., Any]:
     # The node is resolved already. Its text goes round Hydra, which would take a `${` in a path for an
     # interpolation.
     text = {name: value for name, value in node.items() if isinstance(value, str) and not name.startswith("_")}
-
-    @functools.cache
-    def target() -> Callable[..., Any]:
-        rest = {name: value for name, value in node.items() if name not in text}
-        return instantiate(rest, _partial_=True, _convert_="all")
+    rest = {name: value for name, value in node.items() if name not in text}
+    target: Callable[..., Any] | None = None
 
     def build(*args: Any) -> Any:
+        nonlocal target
         try:
-            return target()(*args, **text)
+            target = target or instantiate(rest, _partial_=True, _convert_="all")
+            return target(*args, **text)
         except (InstantiationException, ImportError, TypeError, ValueError) as error:
             cause = error.__cause__ if isinstance(error, InstantiationException) and error.__cause__ else error
             raise ConfigError(f"{key}: {' '.join(str(cause).split())}") from error

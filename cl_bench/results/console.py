@@ -38,6 +38,7 @@ class Console(View):
 
     def __init__(self) -> None:
         self.bar: tqdm | None = None
+        self.label = ""
 
     def start(self, record: Record, folder: Path) -> None:
         if is_online(record):
@@ -52,9 +53,13 @@ class Console(View):
         if "resumed" in record:
             print(f"Resuming {folder}", flush=True)
 
-    def progress(self, label: str, done: int, total: int) -> None:
-        if self.bar is None:
-            self.bar = tqdm(desc=label, initial=done, total=total, leave=False, disable=not sys.stderr.isatty())
+    def progress(self, label: str, done: int, total: int, note: str = "") -> None:
+        if self.bar is None or label != self.label:
+            self._close_bar()
+            self.label = label
+            hidden = not sys.stderr.isatty()
+            self.bar = tqdm(desc=label, initial=done, total=total, postfix=note, leave=False, disable=hidden)
+        self.bar.set_postfix_str(note, refresh=False)
         self.bar.update(done - self.bar.n)
 
     def _close_bar(self) -> None:

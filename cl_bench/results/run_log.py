@@ -21,7 +21,8 @@ class View:
 
     def start(self, record: Record, folder: Path) -> None: ...
 
-    def progress(self, label: str, done: int, total: int) -> None: ...
+    def progress(self, label: str, done: int, total: int, note: str = "") -> None:
+        """`done` of `total` steps are taken in the piece of work called `label`."""
 
     def point(self, curve: str, values: dict[str, Any]) -> None:
         """A point of a curve, whose own axis is `values["step"]`."""
