@@ -1,33 +1,29 @@
-"""Makes a run's parts ready to train: builds the tasks and the learner, chooses the defaults, and states it all."""
+"""Makes a run's parts ready to train: builds the tasks and the learner, and chooses the defaults."""
 
 import copy
-import functools
-import inspect
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch import nn
 
-from cl_bench.description import Description, Origin, describe_parts, digest
-from cl_bench.dotted import set_value
-from cl_bench.errors import ConfigError, DataError
+from cl_bench.description import Origin
+from cl_bench.errors import ConfigError
 from cl_bench.metrics import Metric
-from cl_bench.models.weights import layer_settings, tensor_fingerprint, tensors_of
-from cl_bench.plugin_code import is_built_in
-from cl_bench.results.format_1 import is_early
-from cl_bench.results.identity import TRAINERS_VIEWS
-from cl_bench.results.provenance import environment
-from cl_bench.results.record import Record, is_online, new_record
 from cl_bench.results.settings import RunSettings
-from cl_bench.results.task_record import task_rows
 from cl_bench.scenarios import Scenario, TaskSequence
-from cl_bench.scenarios.format_1 import as_stored
+from cl_bench.strategies.checks import require_needs
 from cl_bench.strategies.composite import Composite, Strategies
-from cl_bench.training.backbone import Backbone, given_weights, new_backbone
+from cl_bench.training.backbone import Backbone, new_backbone
 from cl_bench.training.defaults import Situation, option_defaults, set_attributes, training_defaults, with_values
-from cl_bench.training.learner import Learner, OptimizerFactory
+from cl_bench.training.learner import Learner
+from cl_bench.training.optimizers import OptimizerFactory, override_options
 from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.settings import TrainSettings
+
+Observer = Callable[[Composite, nn.Module, torch.optim.Optimizer], None]
+"""Sees the strategy, the backbone and a trial optimiser as they were made, before the run changes them."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +35,12 @@ class Parts:
     model: Backbone
     optimizer: OptimizerFactory
     train: TrainSettings
-    trainer: dict[str, Any]
-    metrics: dict[str, Metric]
     settings: RunSettings
-    origin: Origin
     device: torch.device
+    n_devices: int = 1
+    trainer: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
 
 @dataclass(frozen=True)
@@ -53,113 +50,52 @@ class Assembly:
     sequence: TaskSequence
     learner: Learner
     train: TrainSettings
-    record: Record
+    defaults: dict[str, Any]
+    """The values that the run chose, by config key."""
 
 
-def assemble(parts: Parts, kept: dict[str, Any] | None = None) -> Assembly:
+def assemble(parts: Parts, kept: dict[str, Any] | None = None, observer: Observer | None = None) -> Assembly:
     """`kept` holds values, by config key, that take the place of today's defaults."""
     kept = kept or {}
-    seed, device = parts.settings.seed, parts.device
+    seed = parts.settings.seed
+    device = parts.device
+    if not isinstance(parts.scenario, Scenario):
+        raise ConfigError(f"The scenario must be an instance of cl_bench.scenarios.Scenario, not {parts.scenario!r}.")
     scenario = copy.copy(parts.scenario)
     set_attributes(scenario, "scenario", kept)
+    train = _cut_short(scenario, parts.train, int(parts.trainer.get("fast_dev_run") or 0))
     strategy = Composite(copy.deepcopy(parts.strategy))
-    sequence = scenario.build(seed, device, parts.train.batch_size)
-    strategy.check_needs(sequence.spec, scenario.name)
+    # A plugin's own `build` may know nothing of validation.
+    held_out = {"validation": train.validation} if train.validation else {}
+    sequence = scenario.build(seed, device, train.batch_size, **held_out)
+    require_needs(strategy.members, sequence.spec, scenario.name, parts.n_devices)
     optimizer = _trial_optimizer(parts.optimizer, device)
+    override_options(copy.deepcopy(optimizer), train.optimizer_options(0))
     with globals_preserved(device):
         backbone = new_backbone(parts.model, seed, device)
-        fingerprints: dict[str, Any] = {"given_weights": given_weights(parts.model, backbone, seed, device)}
-        with globals_preserved(device):
-            config, fingerprints["code_fingerprints"] = _config(parts, strategy, backbone, optimizer)
+        if observer is not None:
+            with globals_preserved(device):
+                observer(strategy, backbone, optimizer)
         defaults = training_defaults(strategy, sequence.spec, parts.train)
         defaults |= option_defaults(strategy, sequence.spec, Situation.of(scenario, backbone, optimizer))
         defaults |= kept
         for name, member in strategy.members.items():
             set_attributes(member, f"strategy.{name}", defaults)
         set_attributes(backbone, "model", kept)
-        train = with_values(parts.train, defaults)
+        train = _cut_short(scenario, with_values(parts.train, defaults), int(parts.trainer.get("fast_dev_run") or 0))
         learner = Learner(backbone, strategy, sequence.spec, train, seed)
     strategy.state_dict()  # Its errors would otherwise wait for the first checkpoint.
-    for key, value in defaults.items():
-        set_value(config, key, value)
-    if parts.origin.config is None:
-        # A module from Python may come with any weights, even at one seed.
-        fingerprints["weights_fingerprint"] = tensor_fingerprint(tensors_of(learner.model))
-        if "layers" in config["model"] and not isinstance(parts.model, torch.nn.Module):
-            config["model"]["layers"] = repr(learner.model.backbone)
-    record = new_record(
-        scenario=scenario.name,
-        setting=scenario.setting,
-        dataset=scenario.dataset.name,
-        strategy=strategy.name,
-        seed=seed,
-        evaluated_on=sequence.evaluated_on,
-        config=config,
-        defaults=sorted({*defaults, *parts.origin.defaults}),
-        environment=environment(
-            parts.origin.command,
-            device=_device_name(device),
-            threads=parts.settings.threads or torch.get_num_threads(),
-            data_fingerprint=scenario.dataset.fingerprint,
-            **fingerprints,
-        ),
-        tasks=task_rows(sequence, steps=[]),
-        accuracy_matrix=[],
-        encoding=sequence.encoding,
-        classes=sequence.classes,
-        positive_class=sequence.positive_class,
-    )
-    return Assembly(sequence, learner, train, record)
+    return Assembly(sequence, learner, train, defaults)
 
 
-def as_it_began(parts: Parts, earlier: Record) -> Parts:
-    """With the reading of the data and of the model that an earlier run began with, if its version had another."""
-    if not is_early(earlier) or is_online(earlier):
-        return parts
-    rule = parts.train.classifier or earlier["config"]["train"].get("classifier")
-    try:
-        scenario = as_stored(parts.scenario, earlier)
-    except DataError as error:
-        raise DataError(f"Cannot resume the run that began at {earlier['started'][:19]}: {error}") from None
-    return replace(parts, scenario=scenario, train=with_values(parts.train, {"train.classifier": rule}))
-
-
-def _config(
-    parts: Parts, strategy: Composite, backbone: torch.nn.Module, optimizer: torch.optim.Optimizer
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The config, and the fingerprints of the user's code."""
-    if parts.origin.config is not None:
-        return Description().of(parts.origin.config), parts.origin.code_fingerprints
-    nodes, code = describe_parts(
-        {
-            "scenario": parts.scenario,
-            **{f"strategy.{name}": member for name, member in strategy.members.items()},
-            "model": parts.model,
-            "optimizer": parts.optimizer,
-            "train": parts.train.model_dump(),
-            "trainer": {key: value for key, value in parts.trainer.items() if f"trainer.{key}" not in TRAINERS_VIEWS},
-            **{f"metrics.{name}": metric for name, metric in parts.metrics.items()},
-            **parts.settings.model_dump(),
-        }
-    )
-    config: dict[str, Any] = {"strategy": {}, "metrics": {}}
-    for key, node in nodes.items():
-        section, dot, name = key.partition(".")
-        (config[section] if dot else config)[name or section] = node
-    # A function's name, often `<lambda>`, tells nothing of what it makes.
-    if _is_function(parts.optimizer):
-        made = Description().of({"kind": type(optimizer).__name__, **optimizer.defaults})
-        config["optimizer"] = made | config["optimizer"]
-    if _is_function(parts.model):
-        config["model"]["layers"] = ""
-    users_class = not isinstance(parts.model, torch.nn.Module) and not is_built_in(type(backbone))
-    if _is_function(parts.model) or users_class:
-        config["model"]["_layers_"] = digest([repr(backbone), layer_settings(backbone)])
-    return config, code
-
-
-def _is_function(factory: Any) -> bool:
-    return inspect.isfunction(factory.func if isinstance(factory, functools.partial) else factory)
+def _cut_short(scenario: Scenario, train: TrainSettings, batches: int) -> TrainSettings:
+    """Lightning's `fast_dev_run`: that many batches of each task's training and test data."""
+    if not batches:
+        return train
+    rows = batches * train.batch_size
+    scenario.samples_per_task = min(scenario.samples_per_task or rows, rows)
+    scenario.test_samples_per_task = min(getattr(scenario, "test_samples_per_task", None) or rows, rows)
+    return train.model_copy(update={"steps": batches, "epochs": None, "min_steps": None, "first": None})
 
 
 def _trial_optimizer(optimizer: OptimizerFactory, device: torch.device) -> torch.optim.Optimizer:
@@ -172,9 +108,3 @@ def _trial_optimizer(optimizer: OptimizerFactory, device: torch.device) -> torch
         return optimizer([torch.nn.Parameter(torch.zeros(1, 1, device=device))])
     except (TypeError, ValueError, RuntimeError) as error:
         raise ConfigError(f"optimizer: {error}") from error
-
-
-def _device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"cpu ({torch.backends.cpu.get_cpu_capability()})" if device.type == "cpu" else device.type

@@ -17,5 +17,9 @@ class DivergedError(UserError):
     """Training produced values that are not finite."""
 
 
+class LostProcessError(UserError):
+    """Another process of a run on several devices has ended."""
+
+
 class TerminatedError(UserError):
     """The process was told to stop."""

@@ -35,7 +35,7 @@ class Objective(ABC):
 
     @abstractmethod
     def predict(self, outputs: Tensor, offered: Tensor) -> Tensor:
-        """A prediction per sample, from the outputs whose numbers are in `offered`."""
+        """A prediction per sample. `outputs` has only the columns on offer, and `offered` has their numbers."""
 
     @abstractmethod
     def score(self, predictions: np.ndarray, targets: np.ndarray) -> float:
@@ -62,10 +62,10 @@ class Classification(Objective):
         return cross_entropy(outputs, targets, reduction=reduction)
 
     def predict(self, outputs: Tensor, offered: Tensor) -> Tensor:
-        return offered[outputs.index_select(1, offered).max(1).indices]
+        return offered[outputs.max(1).indices]
 
     def score(self, predictions: np.ndarray, targets: np.ndarray) -> float:
-        return np.count_nonzero(predictions == targets) / len(targets)
+        return int(np.count_nonzero(predictions == targets)) / len(targets)
 
     def fisher_directions(
         self, outputs: Tensor, targets: Tensor, kind: FisherKind, rng: np.random.Generator

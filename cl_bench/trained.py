@@ -2,7 +2,7 @@
 
 import copy
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -34,8 +34,14 @@ _NOT_OPTIONS = ("_target_", "_args_", "_attributes_", "_variables_", "_layers_")
 class Result(RecordedRun):
     """A run's `record` and `folder`, and what it learned."""
 
-    def __init__(self, record: Record, folder: Path, load_learner: Callable[[], Learner]) -> None:
+    callbacks: Sequence[Sequence[Any]]
+    """For each fit that this process made, the copies of `trainer.callbacks` as it left them."""
+
+    def __init__(
+        self, record: Record, folder: Path, load_learner: Callable[[], Learner], callbacks: Sequence[Sequence[Any]] = ()
+    ) -> None:
         super().__init__(record, folder)
+        self.callbacks = callbacks
         self._load_learner = load_learner
 
     @cached_property

@@ -15,7 +15,7 @@ from cl_bench import load_run
 from cl_bench.data import from_arrays
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
-from cl_bench.models.classifier import weight_layers
+from cl_bench.models.layers import weight_layers
 from cl_bench.scenarios import ClassSplit, Rotated, Spec
 from cl_bench.strategies import EWC, GPM, Joint, LoRA, Naive, PackNet, Progressive, Replay
 

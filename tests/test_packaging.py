@@ -24,7 +24,8 @@ LAYERS = [
     "results",
     "interop",
 ]
-LAYERS += ["description", "assembly", "trained", "api", "online_api", "testing", "cli", "__main__"]
+LAYERS += ["description", "logger_view", "assembly", "first_record", "trained", "running", "api", "lightning"]
+LAYERS += ["online_api", "testing", "cli", "__main__"]
 
 
 def test_imports_go_one_way():

@@ -17,7 +17,7 @@ from cl_bench.data import from_arrays, from_torch, image_cache, image_folder, np
 from cl_bench.data.image_files import decode
 from cl_bench.data.pixels import deep_range, to_bytes
 from cl_bench.errors import ConfigError, DataError
-from cl_bench.models.classifier import as_float
+from cl_bench.models.scaling import as_float
 from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import Naive
 

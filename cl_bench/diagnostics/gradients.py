@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from pydantic import Field, PositiveInt
-from torch.nn.functional import cross_entropy
 
 from cl_bench.diagnostics.base import Diagnostic, evenly, fixed_sample, panels
 from cl_bench.metrics import Stage
-from cl_bench.models.heads import SharedHead
 from cl_bench.options import checked
 from cl_bench.strategies.parts.experts import TaskExperts
 from cl_bench.strategies.parts.fisher import fisher_diagonal
@@ -30,7 +28,7 @@ class GradientCosine(Diagnostic):
         weights = list(stage.model.trainable().values())
         head = stage.model.head
         # The next task too, unless its outputs are still masked.
-        reach = stage.index + (1 if isinstance(head, SharedHead) and head.masks else 2)
+        reach = stage.index + (1 if head.masks and not head.per_task else 2)
         tasks = range(min(reach, stage.sequence.spec.n_tasks))[-_NEAREST_TASKS:]
         members = getattr(stage.strategy, "members", {}).values()
         if not weights or any(isinstance(member, TaskExperts) for member in members):
@@ -38,7 +36,7 @@ class GradientCosine(Diagnostic):
         gradients = weights[0].new_empty(len(tasks), sum(weight.numel() for weight in weights))
         for task, row in zip(tasks, gradients, strict=True):
             batch = fixed_sample(stage.sequence.train[task], self.samples).load()
-            loss = cross_entropy(stage.model(batch.x, task), batch.y)
+            loss = stage.sequence.spec.objective.loss(stage.model(batch.x, task), batch.y)
             if not loss.requires_grad:
                 return None
             torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights, materialize_grads=True)], out=row)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
-from cl_bench.models.classifier import as_float
+from cl_bench.models.scaling import as_float
 from cl_bench.scenarios import Batch, Spec
 
 

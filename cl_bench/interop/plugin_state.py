@@ -18,7 +18,7 @@ def flatten(value: Any, model: nn.Module) -> Any:
     if kind is type(model):
         return {
             _MODEL: dict(value.state_dict()),
-            "stage": value.classifier.head.stage,
+            "stage": value.classifier.stage,
             "training": value.classifier.training,
         }
     if kind is torch.Size:
@@ -46,7 +46,7 @@ def rebuild(value: Any, model: Any) -> Any:
     if _MODEL in value:
         twin = copy.deepcopy(model).train(value["training"])
         twin.load_state_dict(value[_MODEL])
-        twin.classifier.head.stage = value["stage"]
+        twin.classifier.stage = value["stage"]
         return twin
     if _CLASS not in value:
         return {key: rebuild(item, model) for key, item in value.items()}

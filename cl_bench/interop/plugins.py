@@ -25,7 +25,7 @@ class AvalanchePlugin(Strategy):
     """
 
     name = "avalanche"
-    needs = frozenset({"boundaries"})
+    needs = frozenset({"boundaries", "one_device"})
     transient = ("plugin", "host", "wrapped", "bridge", "keeps_views")
 
     def __init__(self, plugin: Any = "LwFPlugin", options: dict[str, Any] | None = None) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from cl_bench.options import Configurable
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Mapping, Sequence
 
     from matplotlib.figure import Figure
     from torch import Tensor
@@ -27,7 +27,7 @@ class Stage:
 
     index: int
     targets: list[np.ndarray]
-    predictions: list[np.ndarray]
+    predictions: Sequence[np.ndarray]
     groups: list[np.ndarray]
     model: Classifier
     strategy: Strategy

@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from cl_bench.data.arrays import MAX_BYTES
 from cl_bench.errors import ConfigError
-from cl_bench.models.classifier import weight_layers
 from cl_bench.models.dense import Dense
+from cl_bench.models.expert_switch import ExpertSwitch
+from cl_bench.models.layers import weight_layers
 
 
 class Columns(nn.Module):
-    """Copies of one backbone, of which the one numbered `active` computes the features."""
+    """Copies of one backbone, of which the active task's computes the features."""
 
-    def __init__(self, backbone: nn.Module, count: int) -> None:
+    def __init__(self, backbone: nn.Module, count: int, switch: ExpertSwitch) -> None:
         super().__init__()
         if (size := 4 * self.n_weights(backbone, count)) > MAX_BYTES:
             raise ConfigError(
@@ -23,20 +24,24 @@ class Columns(nn.Module):
                 f"{MAX_BYTES / 1e9:.0f} GB. Use a smaller model or fewer tasks."
             )
         self.columns = nn.ModuleList(copy.deepcopy(backbone) for _ in range(count))
-        self.active = 0
+        self.switch = switch
 
     def n_weights(self, backbone: nn.Module, count: int) -> int:
         return count * sum(weight.numel() for weight in backbone.parameters())
 
+    def read_by(self, task: int) -> nn.Module:
+        """The columns that take part in a task's pass."""
+        return self.columns[task]
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.columns[self.active](x)
+        return self.columns[self.switch.active](x)
 
 
 class LateralColumns(Columns):
     """Each layer after the first also reads what the same layer of every earlier column was given."""
 
-    def __init__(self, backbone: nn.Module, count: int) -> None:
-        super().__init__(backbone, count)
+    def __init__(self, backbone: nn.Module, count: int, switch: ExpertSwitch) -> None:
+        super().__init__(backbone, count, switch)
         for name in _lateral_layers(backbone):
             earlier: list[_Lateral] = []
             for column in self.columns:
@@ -47,9 +52,12 @@ class LateralColumns(Columns):
         per_pair = sum(layer.weight.numel() for layer in _lateral_layers(backbone).values())
         return super().n_weights(backbone, count) + math.comb(count, 2) * per_pair
 
+    def read_by(self, task: int) -> nn.Module:
+        return self.columns[: task + 1]
+
     def forward(self, x: Tensor) -> Tensor:
         with torch.no_grad():
-            for task in range(self.active):
+            for task in range(self.switch.active):
                 self.columns[task](x)
         return super().forward(x)
 

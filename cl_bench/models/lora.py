@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import linear
 
-from cl_bench.models.classifier import layers_of
 from cl_bench.models.dense import Dense
+from cl_bench.models.expert_switch import ExpertSwitch
+from cl_bench.models.layers import layers_of
 
 
 class Adapter(nn.Module):
@@ -36,14 +37,14 @@ class _Wrapper(nn.Module):
 
 
 class LoRALayer(_Wrapper):
-    """Computes with `W + scale * up @ down` of the adapter named `active`, or with W if it has none such."""
+    """Computes with `W + scale * up @ down` of the active task's adapter, or with W if it has none."""
 
-    def __init__(self, base: Any, tasks: range, rank: int, scale: float) -> None:
+    def __init__(self, base: Any, tasks: range, rank: int, scale: float, switch: ExpertSwitch) -> None:
         super().__init__()
         self.base = base
         self.adapters = nn.ModuleDict({str(task): Adapter(base.weight, rank) for task in tasks})
         self.scale = scale
-        self.active = ""
+        self.switch = switch
         self.avoided: tuple[Tensor, Tensor] | None = None
 
     @torch.no_grad()
@@ -67,7 +68,7 @@ class LoRALayer(_Wrapper):
 
     @property
     def adapter(self) -> Adapter | None:
-        return getattr(self.adapters, self.active, None)
+        return getattr(self.adapters, str(self.switch.active), None)
 
     @property
     def weight(self) -> Tensor:
@@ -95,7 +96,7 @@ class LoRALayer(_Wrapper):
 class RecurrentLoRA(_Wrapper):
     """An LSTM, GRU or RNN with an update for each of its weight matrices."""
 
-    def __init__(self, base: nn.RNNBase, tasks: range, rank: int, scale: float) -> None:
+    def __init__(self, base: nn.RNNBase, tasks: range, rank: int, scale: float, switch: ExpertSwitch) -> None:
         super().__init__()
         self.base = base
         self.matrices = nn.ModuleDict()
@@ -103,7 +104,7 @@ class RecurrentLoRA(_Wrapper):
             if weight.ndim == 2:
                 holder = nn.Module()
                 holder.weight = weight
-                self.matrices[name] = LoRALayer(holder, tasks, rank, scale)
+                self.matrices[name] = LoRALayer(holder, tasks, rank, scale, switch)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         adapted = {name: cast(LoRALayer, layer).weight for name, layer in self.matrices.items()}
@@ -114,6 +115,7 @@ def adaptable_layers(module: nn.Module) -> dict[str, nn.Module]:
     return layers_of(module, (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding, nn.RNNBase))
 
 
-def with_adapters(layer: nn.Module, tasks: range, rank: int, scale: float) -> nn.Module:
+def with_adapters(layer: Any, tasks: range, rank: int, scale: float, switch: ExpertSwitch) -> nn.Module:
     """What takes the layer's place: a `LoRALayer`, or a module that holds several."""
-    return (RecurrentLoRA if isinstance(layer, nn.RNNBase) else LoRALayer)(cast(Any, layer), tasks, rank, scale)
+    wrapper = RecurrentLoRA if isinstance(layer, nn.RNNBase) else LoRALayer
+    return wrapper(layer, tasks, rank, scale, switch)

@@ -3,31 +3,35 @@
 import torch
 from torch import Tensor, nn
 
+from cl_bench.models.expert_switch import ExpertSwitch
+
 _FREE = torch.iinfo(torch.int16).max
 
 
 class Packed(nn.Module):
     """A parametrisation. Finished tasks' entries live in a buffer, out of any optimiser's reach.
 
-    `open` marks the entries that task `training_task` may change, and `owner` says whose the others are.
+    `open` marks the entries that the latest task may change, and `owner` says whose the others are.
     """
 
     fixed: Tensor
     owner: Tensor
     open: Tensor
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, weight: Tensor, switch: ExpertSwitch) -> None:
         super().__init__()
         self.register_buffer("fixed", torch.zeros_like(weight))
         self.register_buffer("owner", torch.full_like(weight, _FREE, dtype=torch.int16))
         self.register_buffer("open", torch.ones_like(weight))
-        self.active = 0
-        self.training_task = 0
+        self.switch = switch
 
     def forward(self, weight: Tensor) -> Tensor:
-        if self.active >= self.training_task:
+        return self.weight_for(self.switch.active, weight)
+
+    def weight_for(self, task: int, weight: Tensor) -> Tensor:
+        if task >= self.switch.stage:
             return torch.addcmul(self.fixed, weight, self.open)
-        return self.fixed * (self.owner <= self.active)
+        return self.fixed * (self.owner <= task)
 
     def open_free_entries(self) -> None:
         self.open.copy_(self.owner == _FREE)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import History, Metric, Quantity
+from cl_bench.metrics.progress import Listener, Progress
 from cl_bench.plain import plain
 from cl_bench.results.headline import headline_first
 from cl_bench.results.older import restate_stages
@@ -31,16 +32,19 @@ def task_rows(sequence: TaskSequence, steps: list[int]) -> list[dict[str, Any]]:
     ]
 
 
-class TaskRecorder:
+class TaskRecorder(Listener):
     def __init__(self, log: RunLog, sequence: TaskSequence, metrics: Mapping[str, Metric]) -> None:
         self.log, self.sequence, self.metrics = log, sequence, metrics
         self.points_sent: dict[str, int] = {}
         self.first_stage = True
 
-    def on_steps(self, history: History, done: int, total: int) -> None:
+    def on_steps(self, history: History, progress: Progress) -> None:
         self._send_steps(history)
-        label = f"task {len(history.steps) + 1}/{self.sequence.spec.n_tasks}"
-        self.log.tell(lambda view: view.progress(label, done, total))
+        label = f"task {progress.task + 1}/{self.sequence.spec.n_tasks} {progress.phase_name or ''}".strip()
+        note = f"epoch {progress.epoch + 1}/{progress.epochs}"
+        if progress.loss is not None:
+            note += f", loss {progress.loss:.3g}"
+        self.log.tell(lambda view: view.progress(label, progress.step, progress.steps, note))
 
     def on_stage(self, history: History) -> None:
         summary, sections = self._apply_metrics(history)

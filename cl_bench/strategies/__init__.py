@@ -1,7 +1,7 @@
 """Continual-learning methods: one file each, on the hooks of `Strategy`."""
 
 from cl_bench.strategies.agem import AGEM
-from cl_bench.strategies.base import Step, Strategy, Task
+from cl_bench.strategies.base import Phase, Step, Strategy, Task
 from cl_bench.strategies.baselines import Cumulative, Joint, Naive
 from cl_bench.strategies.der import DER, DERPP
 from cl_bench.strategies.er_ace import ERACE
@@ -50,6 +50,7 @@ __all__ = [
     "LwF",
     "Naive",
     "PackNet",
+    "Phase",
     "Progressive",
     "Replay",
     "Ridge",

@@ -1,69 +1,27 @@
 """The interface of a continual-learning method."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, Literal
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
-from cl_bench.models import Classifier
-from cl_bench.options import Configurable
+from cl_bench.models import Classifier, Output
+from cl_bench.options import Configurable, Setting
 from cl_bench.scenarios import Batch, Samples, Spec
 from cl_bench.strategies.state import Stateful, tensors_in
+from cl_bench.strategies.step import Phase, Step, Task
 
-Need = Literal["task_identity", "boundaries", "groups", "past_data"]
+__all__ = ["Need", "Phase", "Role", "Step", "Strategy", "Task"]
+
+Need = Literal["task_identity", "boundaries", "groups", "past_data", "one_device"]
 Role = Literal["rehearses", "isolates", "chooses_data", "replaces_loss", "closed_form", "reweights"]
 
 
-@dataclass(frozen=True)
-class Task:
-    """`index` counts from 0. `past` holds earlier tasks' training data, for strategies that need it."""
-
-    index: int
-    train: Samples
-    past: tuple[Samples, ...] = ()
-    weigh: Callable[[Batch], Batch] = field(default=lambda batch: batch)
-    """For a `closed_form` strategy, which takes no steps: gives a batch the weights that a step would."""
-
-
-@dataclass
-class Step:
-    """One update.
-
-    `batch` is `fresh`, the rows from the stream, followed by any rows that strategies appended; `x` is its
-    inputs after augmentation. `index` runs from 0 to `total` - 1 in each task, and `first_pass` is true
-    during the first epoch. `optimizer` is for reading, as the runner steps it. `log` is None except on
-    the steps that are logged, when a strategy may add values to it.
-    """
-
-    task: Task
-    index: int
-    total: int
-    first_pass: bool
-    fresh: Batch
-    batch: Batch
-    x: Tensor
-    features: Tensor
-    _logits: Callable[[], Tensor]
-    optimizer: Optimizer
-    log: dict[str, Tensor] | None = None
-
-    @cached_property
-    def logits(self) -> Tensor:
-        """A column for every output. Made on demand, as with a head per task their number grows with the tasks."""
-        with torch.enable_grad():
-            return self._logits()
-
-
 class Strategy(Configurable, Stateful):
-    """A few optional hooks into the one training loop, which owns forward, backward and the optimiser.
+    """A few optional hooks into the one training loop, which owns the backward pass and the optimiser.
 
-    Before `setup`, the runner provides `self.spec` and `self.rng`, a random stream of the strategy's own.
-    Attributes are checkpointed without further code.
+    Attributes are checkpointed without further code, and the modules that `setup` makes are trained.
 
     >>> class LogitPenalty(Strategy):
     ...     def loss(self, model, step):
@@ -72,8 +30,10 @@ class Strategy(Configurable, Stateful):
 
     name: str = "strategy"
     """In records of runs made from Python; by default, the class's name in lower case."""
+    settings: ClassVar[tuple[Setting, ...]] = ("task", "domain", "class")
+    """The settings in which the method makes sense. Any other is refused."""
     needs: frozenset[Need] = frozenset()
-    """What the scenario must offer. Checked before training."""
+    """What the run must offer. Checked before training."""
     roles: frozenset[Role] = frozenset()
     """What the strategy does that may clash with another. Checked before training."""
     resets_optimizer: bool = False
@@ -83,25 +43,39 @@ class Strategy(Configurable, Stateful):
     scores_are_logits: bool = True
     """Whether the softmax of what `predict` gives is a probability. False for distances and the like."""
     transient: tuple[str, ...] = ("spec",)
+    """The attributes that `setup` or `begin_task` rebuilds, and that a checkpoint leaves out."""
     spec: Spec
+    """The shape of the problem. The runner sets it before `setup`."""
     rng: np.random.Generator
+    """A random stream of the strategy's own. The runner sets it before `setup`."""
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
 
     def setup(self, model: Classifier, spec: Spec) -> None:
-        """Allocate memories and teachers, and add all the modules that the model will ever need."""
+        """Allocate memories, and make all the modules that the model or the strategy will ever need."""
 
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples | None:
         """Return the data to train on. None skips the stage, evaluation included, and saves its step budget."""
         return data
 
+    def phases(self, model: Classifier, task: Task, data: Samples) -> Iterator[Phase]:
+        """Yield the task's fits. The code after a `yield` runs once that phase is trained."""
+        yield Phase(data)
+
     def prepare_batch(self, batch: Batch) -> Batch:
         """Append rows, which then share the step's forward pass, or set weights."""
         return batch
 
+    def forward(self, model: Classifier, step: Step) -> Output:
+        """The step's forward pass."""
+        return model.output(step.x, step.batch.task_id)
+
     def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
-        """Terms to add to the loss. One named `task` replaces the per-sample cross-entropy instead."""
+        """Terms to add to the loss. Two names take a value per sample instead.
+
+        `task` replaces the objective's loss, and `sample_weight` replaces the batch's weights in its mean.
+        """
         return {}
 
     def before_update(self, model: Classifier, step: Step) -> None:
@@ -116,6 +90,10 @@ class Strategy(Configurable, Stateful):
     def predict(self, model: Classifier, x: Tensor, task_id: int | None) -> Tensor:
         """A score for every output. `task_id` is None unless the setting is `task`."""
         return model(x, task_id)
+
+    def depends_on(self, model: Classifier, task_id: int) -> Iterable[Tensor] | None:
+        """All that `predict` reads for a task in the task setting, if known. While it stays, so does the score."""
+        return None
 
     def memory_bytes(self) -> int | None:
         """What the strategy holds apart from the model; None if that cannot be told."""

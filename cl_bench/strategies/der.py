@@ -1,10 +1,9 @@
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy, mse_loss
+from torch.nn.functional import mse_loss
 
 from cl_bench.models import MASKED, Classifier
-from cl_bench.models.heads import SharedHead
 from cl_bench.options import checked
 from cl_bench.scenarios import Batch
 from cl_bench.strategies.base import Step
@@ -47,7 +46,7 @@ class DER(Rehearsing):
         stored = self.memory.columns["logits"].index_select(0, slots)
         if not model.head.masks:
             return {"logit_match": self.alpha * mse_loss(logits, stored)}
-        if isinstance(model.head, SharedHead) and not self.ignore_unseen:
+        if not model.head.per_task and not self.ignore_unseen:
             lowest = stored.masked_fill(stored == MASKED, torch.inf).amin(1, keepdim=True)
             stored = torch.where((stored == MASKED) & (logits != MASKED), lowest, stored)
         offered = stored != MASKED
@@ -83,4 +82,4 @@ class DERPP(DER):
         for_logits, for_labels = step.logits[self.rows].chunk(2)
         labels = step.batch.y[self.rows][len(for_logits) :]
         terms = self.match_logits(model, for_logits, self.slots[: len(for_logits)])
-        return {**terms, "replayed_labels": self.beta * cross_entropy(for_labels, labels)}
+        return {**terms, "replayed_labels": self.beta * self.spec.objective.loss(for_labels, labels)}

@@ -1,7 +1,6 @@
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from cl_bench.models import MASKED, Classifier
 from cl_bench.options import checked
@@ -36,7 +35,8 @@ class ERACE(Rehearsing):
         self.unseen &= absent
         hidden = self.unseen.repeat(len(step.batch), 1)
         hidden[: len(step.fresh)] = absent
-        return {"task": cross_entropy(step.logits.masked_fill(hidden, MASKED), step.batch.y, reduction="none")}
+        logits = step.logits.masked_fill(hidden, MASKED)
+        return {"task": self.spec.objective.loss(logits, step.batch.y, reduction="none")}
 
     def after_update(self, model: Classifier, step: Step) -> None:
         if step.first_pass:

@@ -1,10 +1,11 @@
 from pydantic import NonNegativeFloat, PositiveInt
 
 from cl_bench.models import Classifier
+from cl_bench.objectives import FisherKind
 from cl_bench.options import Fraction, checked
 from cl_bench.strategies.base import Task
 from cl_bench.strategies.default import Default
-from cl_bench.strategies.parts.fisher import FisherKind, fisher_diagonal
+from cl_bench.strategies.parts.fisher import fisher_diagonal
 from cl_bench.strategies.parts.penalty import QuadraticPenalty
 
 
@@ -34,4 +35,5 @@ class EWC(QuadraticPenalty):
 
     def end_task(self, model: Classifier, task: Task) -> None:
         data = task.train.sample(self.samples, self.rng)
-        self.consolidate(model, fisher_diagonal(model, data, self.fisher, self.rng), self.decay)
+        fisher = fisher_diagonal(model, data, self.fisher, self.rng, self.spec.objective)
+        self.consolidate(model, fisher, self.decay)

@@ -7,9 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import unfold
 
 from cl_bench.models import Classifier
-from cl_bench.models.classifier import weight_layers
 from cl_bench.models.dense import product
-from cl_bench.models.heads import TaskHeads
+from cl_bench.models.layers import weight_layers
 from cl_bench.options import Fraction, checked
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Strategy, Task
@@ -40,7 +39,7 @@ class GPM(Strategy):
         self.responses: dict[str, Tensor] = {}
 
     def _shared(self, model: Classifier) -> nn.Module:
-        return model.backbone if isinstance(model.head, TaskHeads) else model
+        return model.backbone if model.head.per_task else model
 
     def setup(self, model: Classifier, spec: Spec) -> None:
         self.layers = {
@@ -53,8 +52,8 @@ class GPM(Strategy):
         if task.index > 0:
             for part in self._shared(model).children():
                 model.freeze(part)
-            for name in self.bases:
-                self.layers[name].weight.requires_grad_(True)
+            for layer in self.layers.values():
+                layer.weight.requires_grad_(True)
         return data
 
     @torch.no_grad()

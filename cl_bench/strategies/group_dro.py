@@ -1,9 +1,6 @@
-from dataclasses import replace
-
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from cl_bench.models import Classifier
 from cl_bench.options import checked
@@ -34,14 +31,15 @@ class GroupDRO(Strategy):
 
     @torch.no_grad()
     def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
-        batch, zeros = step.batch, torch.zeros_like(self.log_shares)
+        batch = step.batch
+        zeros = torch.zeros_like(self.log_shares)
         cell = batch.group * self.spec.n_outputs + batch.y if self.by_label else batch.group
         size = zeros.index_add(0, cell, batch.weights)
         within = batch.weights / size[cell].clamp(min=1e-12)
-        losses = zeros.index_add(0, cell, within * cross_entropy(step.logits.float(), batch.y, reduction="none"))
+        per_sample = self.spec.objective.loss(step.logits.float(), batch.y, reduction="none")
+        losses = zeros.index_add(0, cell, within * per_sample)
 
         before = self.log_shares.masked_fill(size == 0, -torch.inf)
         shares = (before + self.step_size * losses).log_softmax(0)
         self.log_shares = torch.where(size > 0, shares + before.logsumexp(0), self.log_shares)
-        step.batch = replace(batch, weight=within * shares.exp()[cell])
-        return {}
+        return {"sample_weight": within * shares.exp()[cell]}

@@ -1,13 +1,17 @@
+from collections.abc import Iterator
+
 from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
+from cl_bench.models.expert_switch import ExpertSwitch
 from cl_bench.models.lora import LoRALayer, adaptable_layers, with_adapters
 from cl_bench.options import Name, checked
 from cl_bench.scenarios import Spec
 from cl_bench.strategies.base import Step
 from cl_bench.strategies.default import Default
-from cl_bench.strategies.parts.experts import TaskExperts
+from cl_bench.strategies.parts.experts import TaskExperts, tensors_apart_from
 
 
 class LoRA(TaskExperts):
@@ -44,14 +48,17 @@ class LoRA(TaskExperts):
         for target in self.targets or [""]:
             if not any(target in name for name in candidates):
                 raise ConfigError(f"lora found no layer to adapt named like '{target}' among {list(candidates)[:40]}.")
+        model.experts = ExpertSwitch()
         for name, layer in candidates.items():
             if any(target in name for target in self.targets or [""]):
-                model.backbone.set_submodule(name, with_adapters(layer, tasks, self.rank, self.scale))
+                model.backbone.set_submodule(name, with_adapters(layer, tasks, self.rank, self.scale, model.experts))
         self.layers = [layer for layer in model.backbone.modules() if isinstance(layer, LoRALayer)]
 
-    def select(self, model: Classifier, task: int) -> None:
+    def backbone_of(self, model: Classifier, task: int) -> Iterator[Tensor]:
+        yield from tensors_apart_from(model.backbone, [layer.adapters for layer in self.layers])
         for layer in self.layers:
-            layer.active = str(task)
+            if str(task) in layer.adapters:
+                yield from layer.adapters[str(task)].parameters()
 
     def unfreeze(self, model: Classifier, task: int) -> None:
         for layer in self.layers:

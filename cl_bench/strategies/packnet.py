@@ -1,14 +1,17 @@
-from torch import nn
+from collections.abc import Iterator
+
+from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
 from cl_bench.models import Classifier
-from cl_bench.models.classifier import weight_layers
+from cl_bench.models.expert_switch import ExpertSwitch
+from cl_bench.models.layers import weight_layers
 from cl_bench.models.packing import Packed
 from cl_bench.options import Share, checked
 from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Task
 from cl_bench.strategies.default import Default
-from cl_bench.strategies.parts.experts import TaskExperts
+from cl_bench.strategies.parts.experts import TaskExperts, tensors_apart_from
 
 
 class PackNet(TaskExperts):
@@ -32,18 +35,22 @@ class PackNet(TaskExperts):
 
     def setup(self, model: Classifier, spec: Spec) -> None:
         super().setup(model, spec)
+        model.experts = ExpertSwitch()
         self.packs: list[tuple[Packed, nn.Parameter]] = []
         for layer in weight_layers(model.backbone).values():
             if isinstance(weight := layer.weight, nn.Parameter):
-                self.packs.append((Packed(weight), weight))
+                self.packs.append((Packed(weight, model.experts), weight))
                 register_parametrization(layer, "weight", self.packs[-1][0])
 
     def learns_base(self, model: Classifier, task: int) -> bool:
         return task == 0
 
-    def select(self, model: Classifier, task: int) -> None:
-        for pack, _ in self.packs:
-            pack.active, pack.training_task = task, self.current
+    def backbone_of(self, model: Classifier, task: int) -> Iterator[Tensor]:
+        packed = {id(weight) for _, weight in self.packs}
+        others = tensors_apart_from(model.backbone, [pack for pack, _ in self.packs])
+        yield from (tensor for tensor in others if id(tensor) not in packed)
+        # Adding 0 turns -0.0 into 0.0, which would otherwise count as a change.
+        yield from (pack.weight_for(task, weight) + 0 for pack, weight in self.packs)
 
     def unfreeze(self, model: Classifier, task: int) -> None:
         for pack, weight in self.packs:

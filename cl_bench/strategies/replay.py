@@ -3,7 +3,6 @@ from typing import Literal
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
@@ -44,7 +43,9 @@ class Replay(Rehearsing):
         if share is not None and batch_size is not None:
             raise ConfigError("Give replay's share or its batch_size, not both.")
         super().__init__(capacity, batch_size, "reservoir" if memory == "herding" else memory)
-        self.share, self.sampling, self.weighting = share, sampling, weighting
+        self.share = share
+        self.sampling = sampling
+        self.weighting = weighting
         self.fill = "herding" if memory == "herding" else fill
         self.old_tasks = 0
         if memory == "task_balanced" or self.fill != "step" or weighting == "tasks":
@@ -68,15 +69,18 @@ class Replay(Rehearsing):
         race = (losses + 1e-3) / on_device(self.rng.exponential(size=len(candidates)), losses.device).float()
         return candidates[race.topk(count).indices]
 
+    def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
+        if self.sampling == "loss" and self.memory and self.batch_size != 0:
+            self.memory.columns["loss"][self.slots] = self._losses(step)[self.rows]
+        return {}
+
     def after_update(self, model: Classifier, step: Step) -> None:
-        extras = {}
-        if self.sampling == "loss":
-            losses = cross_entropy(step.logits.detach().float(), step.batch.y, reduction="none")
-            extras["loss"] = losses[: len(step.fresh)]
-            if self.memory and self.batch_size != 0:
-                self.memory.columns["loss"][self.slots] = losses[self.rows]
         if self.fill == "step" and step.first_pass:
+            extras = {"loss": self._losses(step)[: len(step.fresh)]} if self.sampling == "loss" else {}
             self.memory.offer(step.fresh, self.rng, **extras)
+
+    def _losses(self, step: Step) -> Tensor:
+        return self.spec.objective.loss(step.logits.detach().float(), step.batch.y, reduction="none")
 
     def end_task(self, model: Classifier, task: Task) -> None:
         self.old_tasks += 1

@@ -1,7 +1,12 @@
+from collections.abc import Iterator
+
+from torch import Tensor
+
 from cl_bench.models import Classifier
 from cl_bench.models.columns import Columns
+from cl_bench.models.expert_switch import ExpertSwitch
 from cl_bench.scenarios import Spec
-from cl_bench.strategies.parts.experts import TaskExperts
+from cl_bench.strategies.parts.experts import TaskExperts, tensors_apart_from
 
 
 class Separate(TaskExperts):
@@ -17,10 +22,11 @@ class Separate(TaskExperts):
 
     def setup(self, model: Classifier, spec: Spec) -> None:
         super().setup(model, spec)
-        model.backbone = self.backbone = self.layout(model.backbone, spec.n_tasks)
+        model.experts = ExpertSwitch()
+        model.backbone = self.backbone = self.layout(model.backbone, spec.n_tasks, model.experts)
 
-    def select(self, model: Classifier, task: int) -> None:
-        self.backbone.active = task
+    def backbone_of(self, model: Classifier, task: int) -> Iterator[Tensor]:
+        return tensors_apart_from(self.backbone.read_by(task), ())
 
     def unfreeze(self, model: Classifier, task: int) -> None:
         model.unfreeze(self.backbone.columns[task])

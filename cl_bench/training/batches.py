@@ -1,56 +1,70 @@
-"""The order of a task's minibatches, handed to Lightning in blocks."""
+"""The order in which a phase takes its data."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.seeding import generator
 
-_BLOCK_SECONDS = 0.1
-_BLOCK_BYTES = 2**22
+# Loading has a cost per call, so several small batches are loaded at once.
+_BYTES_PER_LOAD = 2**22
 
 
-class Blocks:
-    """Iterates over the rest of the current epoch, several minibatches at a time.
+@dataclass(frozen=True)
+class BatchOrder:
+    """Each step's minibatches. They depend on the seed and the step alone, so a fit can go on from any step."""
 
-    Lightning spends longer on a batch than a small model does, so each of its batches is a block of ours.
-    The minibatches depend only on the seed, the task and the step, and so never on the size of a block.
-    """
+    data: Samples
+    batch_size: int
+    accumulate: int
+    """Minibatches per step."""
+    stream: tuple[int, str, int] | None
+    """The seed, the purpose and the task of the random stream that shuffles. None keeps the data's order."""
+    avoid_single_row: bool
+    """Whether a last minibatch of one row joins the one before, as BatchNorm cannot train on it."""
 
-    def __init__(
-        self, data: Samples, batch_size: int, seed: int, task: int, shuffle: bool, lone_row_joins: bool
-    ) -> None:
-        """With `lone_row_joins`, a last minibatch of one row joins the one before: BatchNorm cannot train on it."""
-        self.data, self.batch_size, self.seed, self.task, self.shuffle = data, batch_size, seed, task, shuffle
-        self.joins = lone_row_joins and len(data) % batch_size == 1 and len(data) > 1
-        self.steps_per_epoch = math.ceil(len(data) / batch_size) - self.joins
-        self.total_steps = self.steps_per_epoch
-        self.step = 0
-        self.block_steps = 1
-        self.pause_every: int | None = None
-        """A block never runs past a multiple of this step."""
+    @cached_property
+    def batches_per_epoch(self) -> int:
+        single_row = len(self.data) % self.batch_size == 1 and len(self.data) > 1
+        return math.ceil(len(self.data) / self.batch_size) - (single_row and self.avoid_single_row)
 
-    @property
-    def epochs_left(self) -> int:
-        return math.ceil(self.total_steps / self.steps_per_epoch) - self.step // self.steps_per_epoch
+    @cached_property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.batches_per_epoch / self.accumulate)
 
-    def pace(self, seconds_per_step: float) -> None:
-        """Size the next blocks so that progress, checkpoints and signals get their turn ten times a second."""
-        by_memory = _BLOCK_BYTES // (self.batch_size * self.data.source[0].nbytes)
-        self.block_steps = max(1, min(int(_BLOCK_SECONDS / max(seconds_per_step, 1e-6)), by_memory))
+    def rest_of_epoch(self, step: int, total: int) -> range:
+        """The numbers of the minibatches from that step to the end of its epoch, or to the step `total`."""
+        first = step % self.steps_per_epoch
+        return range(first * self.accumulate, min((first + total - step) * self.accumulate, self.batches_per_epoch))
 
-    def __iter__(self) -> Iterator[list[Batch]]:
-        epoch, position = divmod(self.step, self.steps_per_epoch)
-        end = min(self.steps_per_epoch, self.total_steps - epoch * self.steps_per_epoch)
+    def rows_in_step(self, step: int) -> int:
+        numbers = self.rest_of_epoch(step, step + 1)
+        return self._first_row(numbers.stop) - self._first_row(numbers.start)
+
+    def _first_row(self, number: int) -> int:
+        return len(self.data) if number == self.batches_per_epoch else number * self.batch_size
+
+    def epoch(self, step: int, total: int) -> Iterator[Batch]:
+        """The minibatches of `rest_of_epoch`."""
         data = self.data
-        if self.shuffle:
-            data = data[torch.from_numpy(generator(self.seed, "batches", self.task, epoch).permutation(len(data)))]
-        while position < end:
-            step, pause = epoch * self.steps_per_epoch + position, self.pause_every or self.total_steps
-            start, position = position, min(position + self.block_steps, position + pause - step % pause, end)
-            block = data[start * self.batch_size : position * self.batch_size].load().split(self.batch_size)
-            if self.joins and position == self.steps_per_epoch:
-                block[-1] = block[-1].join(data[-1:].load())
-            yield block
+        if self.stream is not None:
+            shuffler = generator(*self.stream, step // self.steps_per_epoch)
+            data = data[torch.from_numpy(shuffler.permutation(len(data)))]
+        numbers = self.rest_of_epoch(step, total)
+        data = data[self._first_row(numbers.start) : self._first_row(numbers.stop)]
+        per_load = max(1, _BYTES_PER_LOAD // (self.batch_size * data.row_bytes))
+        batches = (batch for part in data.batches(per_load * self.batch_size) for batch in part.split(self.batch_size))
+        for number, batch in zip(numbers, batches, strict=False):
+            if number == numbers[-1] and len(data) > len(numbers) * self.batch_size:
+                batch = batch.join(next(batches))
+            yield batch
+
+    def remaining(self, step: int, total: int) -> Iterator[Batch]:
+        """The minibatches of all the epochs from that step on."""
+        while step < total:
+            yield from self.epoch(step, total)
+            step += self.steps_per_epoch - step % self.steps_per_epoch

@@ -1,48 +1,31 @@
-"""A run's two checkpoints: the last task boundary, and the latest point within the task after it."""
+"""A run's checkpoints: the last task boundary and, in the task after it, each finished phase and the latest step."""
 
-import pickle
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from cl_bench.errors import DataError
-from cl_bench.files import replacing
-
-FORMAT = 1
+from cl_bench.training.checkpoint_file import read_checkpoint, write_checkpoint
 
 
 class Checkpoints:
+    """The files in a run's folder. Saving one removes those that it makes needless."""
+
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.boundary = folder / "checkpoint.pt"
         self.within = folder / "checkpoint-within-task.pt"
 
+    def after_phase(self, number: int) -> Path:
+        return self.folder / f"checkpoint-phase-{number + 1}.pt"
+
     def save(self, path: Path, state: dict[str, Any]) -> None:
-        with replacing(path) as file:
-            try:
-                torch.save({"format": FORMAT, **state}, file)
-            except RuntimeError as error:
-                # After a full disk or a signal, torch's writer fails an assertion as it closes, and hides the cause.
-                raise (error.__context__ or error) from None
-        if path == self.boundary:
+        write_checkpoint(path, state)
+        if path != self.within:
             self.within.unlink(missing_ok=True)
+        if path == self.boundary:
+            for of_phase in self.folder.glob("checkpoint-phase-*.pt"):
+                of_phase.unlink()
 
     def load(self, path: Path, device: torch.device) -> dict[str, Any] | None:
-        if not path.exists():
-            return None
-        try:
-            # torch.load does not verify the archive's checksums.
-            with zipfile.ZipFile(path) as archive:
-                if (damaged := archive.testzip()) is not None:
-                    raise zipfile.BadZipFile(damaged)
-            state = torch.load(path, map_location=device, weights_only=True)
-            version = state["format"]
-        except (zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError, EOFError, KeyError) as error:
-            raise DataError(
-                f"{path} is truncated or damaged. Nothing was changed. Restore it from a copy, "
-                "or delete it to repeat the work that it held."
-            ) from error
-        if version != FORMAT:
-            raise DataError(f"{path} has format {version}, and this cl_bench reads format {FORMAT}. Upgrade cl_bench.")
-        return state
+        return read_checkpoint(path, device) if path.exists() else None

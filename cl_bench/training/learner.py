@@ -1,80 +1,82 @@
 """Everything that learns: the model, the strategy, and the optimiser's running state."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError
-from cl_bench.models import Classifier
-from cl_bench.models.classifier import weight_layers
+from cl_bench.models import Classifier, Head
+from cl_bench.models.layers import init_xavier
 from cl_bench.scenarios import Spec
 from cl_bench.strategies.composite import Composite
+from cl_bench.strategies.own_modules import OwnModules
+from cl_bench.training.optimizers import NamedStates
 from cl_bench.training.settings import TrainSettings
-
-OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
 
 class Learner:
-    """`stage` is the index of the latest task begun."""
+    """A model with its strategy, and all that passes from one task to the next. It knows nothing of Lightning."""
+
+    model: Classifier
+    strategy: Composite
+    own_modules: OwnModules
+    spec: Spec
+    optimizer_state: NamedStates
+    steps: int
+    """Taken in the phases that have ended."""
+    skipped: int
+    """How many stages in a row the strategy has skipped. They leave their steps to the next."""
+    trained: dict[str, int]
+    """The size of each weight that has trained in the latest task."""
 
     def __init__(
         self, backbone: nn.Module, strategy: Composite, spec: Spec, settings: TrainSettings, seed: int
     ) -> None:
-        self.model = Classifier(backbone, spec, seen_only=settings.outputs == "seen", classifier=settings.classifier)
+        self.model = Classifier(backbone, spec, settings.outputs == "seen", settings.classifier, settings.head)
         if settings.init == "xavier":
-            _xavier(self.model.head if self.model.pretrained else self.model)
+            init_xavier(self.model.head if self.model.pretrained else self.model)
         self.spec = spec
         self.strategy = strategy
-        self.stage = 0
-        self.optimizer_state: dict[str, dict[str, Any]] = {}
+        self.optimizer_state = {}
+        self.steps = 0
+        self.skipped = 0
+        self.trained = {}
         strategy.reseed(seed)
         strategy.setup(self.model, spec)
-        self.model.to(spec.device)
+        if not isinstance(self.model.head, Head):
+            raise ConfigError(f"{strategy.name} gave the model a head that is not a cl_bench.models.Head.")
+        self.own_modules = OwnModules(strategy.members, self.model)
+        self.to_device()
 
-    def enter(self, stage: int) -> None:
-        self.stage = self.model.head.stage = stage
+    @property
+    def stage(self) -> int:
+        """The latest task begun."""
+        return self.model.stage
 
-    def new_optimizer(self, factory: OptimizerFactory) -> torch.optim.Optimizer:
-        """An optimiser over the weights that train now, each with the state that it had before."""
-        trainable = self.model.trainable()
-        optimizer = factory(list(trainable.values()))
-        fresh = optimizer.state_dict()
-        positions = {
-            id(weight): i for i, weight in enumerate(w for group in optimizer.param_groups for w in group["params"])
-        }
-        for name, state in self.optimizer_state.items():
-            if name in trainable and id(trainable[name]) in positions:
-                fresh["state"][positions[id(trainable[name])]] = state
-        optimizer.load_state_dict(fresh)
-        return optimizer
+    def to_device(self) -> None:
+        self.model.to(self.spec.device)
+        self.own_modules.attach(self.spec.device)
 
-    def remember(self, optimizer: torch.optim.Optimizer) -> None:
-        states = {name: optimizer.state.get(weight) for name, weight in self.model.trainable().items()}
-        self.optimizer_state = {name: state for name, state in states.items() if state}
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return self.model.trainable() | self.own_modules.trainable()
+
+    def offered(self, task: int | None) -> Tensor:
+        """A mask of the outputs that the setting lets a prediction choose from."""
+        in_task_setting = self.spec.setting == "task" and task is not None
+        return self.spec.task_mask[task] if in_task_setting else self.spec.seen_mask[self.stage]
+
+    def all_scores(self, x: Tensor, task: int | None) -> Tensor:
+        """The strategy's score for every output. It is told the task only in the task setting."""
+        scores = self.strategy.predict(self.model, x, task if self.spec.setting == "task" else None)
+        expected = (len(x), self.spec.n_outputs)
+        if scores.shape != expected:
+            raise ConfigError(f"{self.strategy.name} predicted shape {tuple(scores.shape)}, not {expected}.")
+        return scores
 
     def scores(self, x: Tensor, task: int | None) -> Tensor:
-        """The strategy's scores, with minus infinity for the outputs that the setting does not offer."""
-        scores, offered = self._predict(x, task)
-        return scores.masked_fill(~offered, -torch.inf)
-
-    def choose(self, x: Tensor, task: int | None) -> tuple[Tensor, Tensor]:
-        """The highest of `scores`, and its output. It reads only the outputs on offer, which may be few of many."""
-        scores, offered = self._predict(x, task)
-        outputs = offered.nonzero().flatten()
-        best, place = scores.index_select(1, outputs).max(1)
-        return best, outputs[place]
-
-    def _predict(self, x: Tensor, task: int | None) -> tuple[Tensor, Tensor]:
-        spec = self.spec
-        task_id = task if spec.setting == "task" else None
-        scores = self.strategy.predict(self.model, x, task_id)
-        if scores.shape != (len(x), spec.n_outputs):
-            raise ConfigError(
-                f"{self.strategy.name} predicted shape {tuple(scores.shape)}, not {(len(x), spec.n_outputs)}."
-            )
-        return scores, spec.seen_mask[self.stage] if task_id is None else spec.task_mask[task_id]
+        """The same, with minus infinity for the outputs that are not on offer."""
+        return self.all_scores(x, task).masked_fill(~self.offered(task), -torch.inf)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -82,17 +84,16 @@ class Learner:
             "model": dict(self.model.state_dict()),
             "strategy": self.strategy.state_dict(),
             "optimizer": self.optimizer_state,
+            "steps": self.steps,
+            "skipped": self.skipped,
+            "trained": self.trained,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        self.enter(state["stage"])
+        self.model.stage = state["stage"]
         self.strategy.load_state_dict(state["strategy"], self.model)
-        self.optimizer_state = state["optimizer"]
-
-
-def _xavier(part: nn.Module) -> None:
-    for layer in weight_layers(part).values():
-        nn.init.xavier_uniform_(layer.weight)
-        if layer.bias is not None:
-            nn.init.zeros_(layer.bias)
+        self.optimizer_state = dict(state["optimizer"])
+        self.steps = state["steps"]
+        self.skipped = state["skipped"]
+        self.trained = dict(state["trained"])

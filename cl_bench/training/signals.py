@@ -15,6 +15,7 @@ class StopSignals:
     def __init__(self) -> None:
         self.received: int | None = None
         self._deferring = False
+        self._numbers: tuple[int, ...] = ()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         impatient = self.received is not None
@@ -34,12 +35,18 @@ class StopSignals:
     @contextmanager
     def installed(self) -> Iterator[None]:
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        self._numbers = numbers
         previous = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler or signal.SIG_DFL)
+
+    def reclaim(self) -> None:
+        """Take the signals back from Lightning, which answers SIGTERM with exit status 0 and no checkpoint."""
+        for number in self._numbers:
+            signal.signal(number, self._handle)
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

@@ -35,7 +35,7 @@ class Memory(Stateful):
             self._store(list(placed), list(range(len(placed))), shuffled[np.array(list(placed.values()))].load(), {})
 
     def _store(self, slots: list[int], rows: list[int], batch: Batch, extras: dict[str, Tensor]) -> None:
-        columns = {"x": batch.x, "tags": batch.tags, **extras}
+        columns = _columns(batch, extras)
         self.size = max(self.size, max(slots) + 1)
         if self.size > len(self.columns.get("x", ())):
             self._grow(columns)
@@ -51,7 +51,8 @@ class Memory(Stateful):
 
     def replace(self, batch: Batch, **extras: Tensor) -> None:
         """Hold just these rows, for a caller that makes its own choice."""
-        self.columns, self.size = {"x": batch.x, "tags": batch.tags, **extras}, len(batch)
+        self.columns = _columns(batch, extras)
+        self.size = len(batch)
 
     def _grow(self, like: dict[str, Tensor]) -> None:
         # By doubling, so that a capacity far above the data's size costs nothing.
@@ -66,15 +67,22 @@ class Memory(Stateful):
         return on_device(slots, self.columns["x"].device)
 
     def read(self, slots: Tensor) -> Batch:
-        return Batch(self.columns["x"].index_select(0, slots), self.columns["tags"].index_select(0, slots))
+        x = self.columns["x"].index_select(0, slots)
+        tags = self.columns["tags"].index_select(0, slots)
+        return Batch(x, tags, target=self.columns["_target"][slots] if "_target" in self.columns else None)
 
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
         return self.read(self.draw(count, rng))
 
     def contents(self) -> Batch:
-        return Batch(self.columns["x"][: self.size], self.columns["tags"][: self.size])
+        return Batch(self.columns["x"], self.columns["tags"], target=self.columns.get("_target"))[: self.size]
 
     def state_dict(self) -> dict[str, Any]:
         if len(self.columns.get("x", ())) > self.size:
             self.columns = {name: column[: self.size].clone() for name, column in self.columns.items()}
         return super().state_dict()
+
+
+def _columns(batch: Batch, extras: dict[str, Tensor]) -> dict[str, Tensor]:
+    columns = {"x": batch.x, "tags": batch.tags, **extras}
+    return columns if batch.target is None else {**columns, "_target": batch.target}

@@ -25,7 +25,7 @@ class QuadraticPenalty(Strategy):
     factor = 1
     """2 for a method whose paper has no one half in its penalty."""
     needs = frozenset({"boundaries"})
-    transient: tuple[str, ...] = ("_weights", "_applied")
+    transient: tuple[str, ...] = ("_weights", "_applied", "_applied_under")
 
     def __init__(self, strength: float | None) -> None:
         self.strength = strength
@@ -71,13 +71,19 @@ class QuadraticPenalty(Strategy):
     def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
         self._weights = {name: model.get_parameter(name) for name in self.importance}
         self._applied: dict[str, Tensor] = {}
+        self._applied_under: torch.optim.Optimizer | None = None
         return data
 
     def _stable_importance(self, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-        if not isinstance(optimizer, torch.optim.SGD) or not optimizer.defaults["lr"]:
+        if not isinstance(optimizer, torch.optim.SGD):
             return self.importance
-        most = 1 / (self.stiffness * optimizer.defaults["lr"])
-        return {name: importance.clamp(max=most) for name, importance in self.importance.items()}
+        # A scheduler keeps the rate that it began with under another key.
+        rates = {w: group.get("initial_lr", group["lr"]) for group in optimizer.param_groups for w in group["params"]}
+        stable = {}
+        for name, importance in self.importance.items():
+            rate = rates.get(self._weights[name])
+            stable[name] = importance.clamp(max=1 / (self.stiffness * rate)) if rate else importance
+        return stable
 
     @torch.no_grad()
     def before_update(self, model: Classifier, step: Step) -> None:
@@ -88,7 +94,9 @@ class QuadraticPenalty(Strategy):
         drift = torch._foreach_sub(
             [self._weights[name] for name in gradients], [self.anchor[name] for name in gradients]
         )
-        self._applied = self._applied or self._stable_importance(step.optimizer)
+        if self._applied_under is not step.optimizer:
+            self._applied = self._stable_importance(step.optimizer)
+            self._applied_under = step.optimizer
         importance = [self._applied[name] for name in gradients]
         torch._foreach_addcmul_(list(gradients.values()), importance, drift, self.stiffness)
         if step.log is not None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Batch, Samples
@@ -34,7 +33,8 @@ class Projecting(Strategy):
         self.memory.offer_quota(task.train, self.spec.n_tasks, self.rng)
 
     def gradient_on(self, model: Classifier, batch: Batch) -> Gradient:
-        loss = cross_entropy(model(self.spec.augment(batch.x, self.rng), batch.task_id), batch.y)
+        x = self.spec.augment(batch.x, self.rng)
+        loss = self.spec.objective.loss(model(x, batch.task_id), batch.y)
         gradients = torch.autograd.grad(loss, self.weights, allow_unused=True)
         return {weight: part for weight, part in zip(self.weights, gradients, strict=True) if part is not None}
 

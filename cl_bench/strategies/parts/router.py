@@ -26,7 +26,8 @@ class Router(Stateful):
         self.statistics = ClassStatistics(len(self.task_of), n_features, spec.device)
 
     def learn(self, model: Classifier, data: Samples) -> None:
-        for features, batch in features_of(model, data):
+        """Take in a task, by the features that the first expert gives it."""
+        for features, batch in features_of(model, data, task=0):
             self.statistics.add(features, self.pair_of[batch.task, batch.y])
         self.weight, self.bias = self.statistics.discriminant(SHRINKAGE)
 

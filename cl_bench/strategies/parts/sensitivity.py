@@ -44,8 +44,9 @@ def _is_recurrent(model: nn.Module) -> bool:
     return any(isinstance(layer, nn.RNNBase) for layer in model.modules())
 
 
-def _own_logits(model: Classifier, batch: Batch) -> Tensor:
-    return model.head.own_logits(model.features(batch.x), batch.task_id)
+def _own_logits(model: Classifier, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The logits that compete in the loss, and the targets among them."""
+    return model.head.output(model.features(batch.x, batch.task_id), batch.task_id).for_loss(batch.y)
 
 
 def _probe_direction(logits: Tensor, targets: Tensor) -> Iterator[Tensor]:
@@ -57,8 +58,8 @@ def _trusted_layers(
 ) -> tuple[dict[str, nn.Module], int]:
     """The layers whose shortcut reproduces `truth`, and how many samples to process at once."""
     owners = {name: layer for name, layer in model.named_modules() if own_weights(layer)}
-    logits, calls = _trace(model, probe, owners)
-    direction = next(_probe_direction(logits, probe.y))
+    logits, targets, calls = _trace(model, probe, owners)
+    direction = next(_probe_direction(logits, targets))
     gradients = (
         torch.autograd.grad(logits, [out for _, out in calls.values()], direction, allow_unused=True) if calls else ()
     )
@@ -81,8 +82,8 @@ def _trusted_layers(
 
 def _trace(
     model: Classifier, batch: Batch, layers: dict[str, nn.Module]
-) -> tuple[Tensor, dict[str, tuple[Tensor, Tensor]]]:
-    """The logits, and the input and output of each layer that maps one batch of rows to another."""
+) -> tuple[Tensor, Tensor, dict[str, tuple[Tensor, Tensor]]]:
+    """The logits, the targets, and the input and output of each layer that maps one batch of rows to another."""
     calls = {}
 
     def recorder(name: str) -> Callable[..., Tensor | None]:
@@ -101,7 +102,7 @@ def _trace(
             hooks.callback(weight.requires_grad_(False).requires_grad_, True)
         for name, layer in layers.items():
             hooks.enter_context(layer.register_forward_hook(recorder(name)))
-        return _own_logits(model, batch), calls
+        return *_own_logits(model, batch), calls
 
 
 def _layer_by_layer(
@@ -109,9 +110,9 @@ def _layer_by_layer(
 ) -> dict[str, Tensor]:
     if not layers:
         return {}
-    logits, calls = _trace(model, batch, layers)
+    logits, targets, calls = _trace(model, batch, layers)
     moments = {prefix: layer_moment(layers[prefix], x, power) for prefix, (x, _) in calls.items()}
-    for direction in directions(logits.detach(), model.head.own_targets(batch.y, batch.task_id)):
+    for direction in directions(logits.detach(), targets):
         gradients = torch.autograd.grad(logits, [out for _, out in calls.values()], direction, retain_graph=True)
         for moment, gradient in zip(moments.values(), gradients, strict=True):
             moment.add(gradient)
@@ -124,8 +125,8 @@ def _sample_by_sample(
     totals: dict[str, Tensor] = {}
     weights = [model.get_parameter(name) for name in names]
     for sample in batch.split(1) if names else ():
-        logits = _own_logits(model, sample)
-        for direction in directions(logits.detach(), model.head.own_targets(sample.y, sample.task_id)):
+        logits, targets = _own_logits(model, sample)
+        for direction in directions(logits.detach(), targets):
             gradients = torch.autograd.grad(logits, weights, direction, retain_graph=True, allow_unused=True)
             for name, gradient in zip(names, gradients, strict=True):
                 if gradient is not None:

@@ -1,6 +1,7 @@
 """Running sums of features, from which class means and linear classifiers follow in any order of arrival."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.nn.functional import linear
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
+from cl_bench.models.sharding import sharded
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.state import Stateful
 
@@ -72,9 +74,12 @@ class ClassStatistics(Stateful):
         return linear(features.double(), weight, bias).masked_fill_(self.counts == 0, torch.finfo(torch.float64).min)
 
 
-def features_of(model: Classifier, data: Samples, cached: bool = True) -> Iterator[tuple[Tensor, Batch]]:
-    """The backbone's features in evaluation mode, batch by batch, without augmentation."""
+def features_of(
+    model: Classifier, data: Samples, task: int | None = None, cached: bool = True
+) -> Iterator[tuple[Tensor, Batch]]:
+    """The backbone's features in evaluation mode, batch by batch, without augmentation. `task` picks an expert."""
+    compute = partial(model.features, cached=cached)
     for batch in data.batches(max(_ROWS_PER_SUM, model.rows_per_pass)):
         with model.evaluating(), torch.no_grad():
-            features = torch.cat([model.features(x, cached) for x in batch.x.split(model.rows_per_pass)])
+            features = torch.cat([sharded(compute, x, task) for x in batch.x.split(model.rows_per_pass)])
         yield features, batch
