@@ -62,7 +62,8 @@ def _is_output(value: Any) -> bool:
 
 def describe_parts(parts: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """A node for each part, and a fingerprint for each that has code of the user's."""
-    nodes, fingerprints = {}, {}
+    nodes = {}
+    fingerprints = {}
     for key, part in parts.items():
         description = Description()
         nodes[key] = description.of(part)
@@ -131,8 +132,7 @@ class Description:
         if inspect.ismethod(value):
             return {**self.of(value.__func__), "_self_": self.briefly(value.__self__)}
         if isinstance(value, functools.partial):
-            arguments = {"_args_": self.of(value.args)} if value.args else {}
-            return {**self._node(value.func), **self.of(value.keywords), **arguments}
+            return self._partial(value)
         if isinstance(value, Configurable):
             return self._configurable(value)
         if hasattr(value, "named_modules"):
@@ -149,9 +149,11 @@ class Description:
             return self._array(value)
         return self._object(value)
 
-    def _node(self, value: Any) -> dict[str, Any]:
-        described = self.of(value)
-        return described if isinstance(described, dict) else {"_target_": described}
+    def _partial(self, call: functools.partial[Any]) -> dict[str, Any]:
+        arguments = {"_args_": self.of(call.args)} if call.args else {}
+        target = self.of(call.func)
+        node = target if isinstance(target, dict) else {"_target_": target}
+        return node | self.of(call.keywords) | arguments
 
     def _array(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
@@ -165,8 +167,10 @@ class Description:
     def _configurable(self, part: Configurable) -> dict[str, Any]:
         options = part.options()
         # A scenario's data has a fingerprint of its own in the record.
-        dataset = options.pop("dataset") if hasattr(part, "divide") and "dataset" in options else None
-        node = {**self.of(type(part)), **self.of(options), **({"dataset": dataset.name} if dataset else {})}
+        dataset = options.pop("dataset", None) if hasattr(part, "divide") else None
+        node = self.of(type(part)) | self.of(options)
+        if dataset:
+            node["dataset"] = dataset.name
         if getattr(part, "fingerprint", None):  # A stream, which holds its file's rows
             return node
         # What a built-in class makes of its options is known, so only what was changed afterwards is stated.
@@ -177,11 +181,11 @@ class Description:
         for name in list(changed):
             if built_in and name in options and name in expected and isinstance(changed[name], int | float | str):
                 node[name] = changed.pop(name)
-        if changed:
-            is_module = hasattr(part, "named_modules")
-            key = "_edited_" if is_module and built_in else "_attributes_"
-            node[key] = digest(changed) if is_module else self._short(changed)
-        return node
+        if not changed:
+            return node
+        if hasattr(part, "named_modules"):
+            return node | {"_edited_" if built_in else "_attributes_": digest(changed)}
+        return node | {"_attributes_": {name: self.briefly(value) for name, value in changed.items()}}
 
     def _state(self, value: Any) -> dict[str, Any]:
         """An object's attributes by name. Of a module, those of all its layers."""
@@ -191,9 +195,6 @@ class Description:
             return self.of(layer_attributes(value))
         skipped = ("_arguments", "dataset") if hasattr(value, "divide") else ("_arguments",)
         return {name: self.of(item) for name, item in vars(value).items() if name not in skipped}
-
-    def _short(self, described: dict[str, Any]) -> dict[str, Any]:
-        return {name: self.briefly(value) for name, value in described.items()}
 
     def _object(self, value: Any) -> dict[str, Any]:
         fields = getattr(value, "__dict__", {}).items()

@@ -13,7 +13,7 @@ from cl_bench.metrics.online import declarations
 from cl_bench.online import Adaptation, Detector, Learner, Stream
 from cl_bench.online.experiment import Experiment, OnlineSettings
 from cl_bench.plugin_code import is_built_in
-from cl_bench.results.format_1 import is_early
+from cl_bench.results.format_1 import kept_options
 from cl_bench.results.provenance import environment
 from cl_bench.results.record import RecordedRun, new_record, read_record
 from cl_bench.results.resuming import claim_folder, is_complete, require_same_data
@@ -40,9 +40,11 @@ def run_online(
     origin = origin or Origin()
     online = OnlineSettings.parse({key: settings.pop(key) for key in OnlineSettings.model_fields if key in settings})
     run_settings = RunSettings.parse(settings)
-    kept = _kept_options(detector, run_settings.resume)
-    if detector is not None and kept:
-        detector = type(detector)(**detector.options() | kept)
+    kept = {}
+    if detector is not None and is_built_in(type(detector)) and isinstance(run_settings.resume, Path):
+        kept = kept_options(read_record(run_settings.resume.expanduser()), "detector", detector)
+        if kept:
+            detector = type(detector)(**detector.options() | kept)
     parts = {"stream": stream, "learner": learner, "detector": detector, "adaptation": adaptation}
     for (key, part), kind in zip(parts.items(), (Stream, Learner, Detector, Adaptation), strict=True):
         if not isinstance(part, kind) and (part is not None or kind in (Stream, Learner)):
@@ -51,13 +53,13 @@ def run_online(
     experiment = Experiment(
         copy.copy(stream), *copy.deepcopy((learner, detector, adaptation)), online, run_settings.seed
     )
-    names = {key: part and part.default_name() for key, part in parts.items()} | {
-        "adaptation": adaptation and adaptation.action
-    }
+    names = {key: part and part.default_name() for key, part in parts.items()}
+    names["adaptation"] = adaptation and adaptation.action
     if origin.config is None:
         config, code = describe_parts({**parts, **online.model_dump(), **run_settings.model_dump()})
     else:
-        config, code = Description().of(origin.config), origin.code_fingerprints
+        config = Description().of(origin.config)
+        code = origin.code_fingerprints
         if kept:
             config["detector"].update(kept)
     record = new_record(
@@ -84,17 +86,3 @@ def run_online(
             log.update(**sections, quantities=declarations(sections["metrics"]))
             log.send("loss", log.record["curves"]["loss"])
     return RecordedRun(log.record, folder)
-
-
-def _kept_options(detector: Detector | None, resume: bool | Path) -> dict[str, Any]:
-    """For the options that a built-in detector has at today's defaults, the values of the early run that is named."""
-    if detector is None or not isinstance(resume, Path) or not is_built_in(type(detector)):
-        return {}
-    earlier = read_record(resume.expanduser())
-    if not is_early(earlier) or not earlier.get("detector"):
-        return {}
-    then = earlier["config"]["detector"]
-    if not then["_target_"].endswith(f".{type(detector).__name__}"):
-        return {}
-    defaults = type(detector)().options()
-    return {name: then.get(name) for name, value in detector.options().items() if value == defaults[name]}

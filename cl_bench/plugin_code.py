@@ -12,14 +12,14 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
-from importlib.metadata import entry_points, packages_distributions
+from importlib.metadata import packages_distributions
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from cl_bench.installed import installed_plugins
 from cl_bench.options import Configurable
 
-ENTRY_POINT_GROUP = "cl_bench.configs"
 _ONLY_ADDING = ("append", "extend", "add")
 
 
@@ -43,7 +43,7 @@ def _package_of(definition: Any) -> str:
 def _is_users_package(package: str) -> bool:
     if package in ("cl_bench", "torch"):
         return False
-    return not _is_installed(package) or package in _installed_plugins() or package in _extending(Configurable)
+    return not _is_installed(package) or package in _plugin_packages() or package in _extending(Configurable)
 
 
 def _extending(base: type) -> set[str]:
@@ -75,8 +75,8 @@ def _distributed_packages() -> set[str]:
 
 
 @functools.cache
-def _installed_plugins() -> set[str]:
-    return {entry.module.partition(".")[0] for entry in entry_points(group=ENTRY_POINT_GROUP)}
+def _plugin_packages() -> set[str]:
+    return {entry.module.partition(".")[0] for entry in installed_plugins()}
 
 
 def instructions(function: FunctionType) -> list[tuple[str, str]]:

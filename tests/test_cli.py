@@ -11,6 +11,9 @@ import pytest
 from helpers import ROOT, SMALL, records
 from PIL import Image
 
+from cl_bench.online.experiment import OnlineSettings
+from cl_bench.results.config_keys import ONLINE_SETTINGS
+
 
 def test_the_main_job(cli):
     status, out, error = cli("strategy=ewc", "scenario=split_mnist", "dataset=mnist_5k")
@@ -284,3 +287,34 @@ def test_a_copied_yaml_must_take_its_own_name(cli):
 
 def test_the_version_is_cl_benchs(cli):
     assert cli("--version")[1] == f"cl_bench {metadata.version('cl-bench')}\n"
+
+
+@pytest.mark.parametrize("words", [[], ["-m", "seed=0,1"], ["--cfg", "job"]])
+def test_a_caller_finds_its_arguments_and_environment_as_it_left_them(words):
+    code = (
+        "import os, sys\n"
+        "import threadpoolctl\n"  # It sets a variable of its own as it is imported.
+        "from cl_bench.cli.main import dispatch\n"
+        "before = list(sys.argv), dict(os.environ)\n"
+        f"dispatch({['online', *words, 'rounds=9', 'figures=false']})\n"
+        "assert (sys.argv, dict(os.environ)) == before\n"
+    )
+    subprocess.run([sys.executable, "-c", code, "--the-callers-own"], check=True)
+
+
+def test_a_config_may_make_the_command_a_sweep(cli):
+    Path("mine/adaptation").mkdir(parents=True)
+    Path("mine/adaptation/seeds.yaml").write_text(
+        "# @package _global_\nhydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      seed: 3,4\n"
+    )
+    status, out, _ = cli("online", "--config-dir", "mine", "adaptation=seeds", "rounds=9", "figures=false")
+    assert (status, "[2/2]" in out, [record["seed"] for record in records()]) == (0, True, [3, 4])
+
+
+def test_a_new_key_is_not_excused_by_the_name_of_another(cli):
+    status, _, error = cli("online", "+round=9", "+round_count=9", "rounds=${round_count}")
+    assert (status, "round would have no effect" in error) == (1, True)
+
+
+def test_the_listed_online_keys_are_the_settings():
+    assert tuple(OnlineSettings.model_fields) == ONLINE_SETTINGS

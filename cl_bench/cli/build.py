@@ -12,12 +12,12 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
+from cl_bench.cli.catalog import ONLINE_GROUPS
 from cl_bench.cli.heavy_imports import import_training
 from cl_bench.cli.job import Job
 from cl_bench.description import Origin, code_fingerprint
 from cl_bench.errors import ConfigError
-from cl_bench.results.identity import TRAINERS_VIEWS
-from cl_bench.results.record import ONLINE_PARTS
+from cl_bench.results.config_keys import ONLINE_SETTINGS, TRAINERS_VIEWS
 
 
 def run_job(job: Job, on_start: Callable[[Path], None] | None = None) -> Any:
@@ -30,12 +30,11 @@ def run_job(job: Job, on_start: Callable[[Path], None] | None = None) -> Any:
 
 
 def _run_online(job: Job, origin: Origin) -> Any:
-    from cl_bench.online.experiment import OnlineSettings
     from cl_bench.online_api import run_online
 
     config = job.config
-    parts: dict[str, Any] = {group: factory(config[group], group)() for group in ONLINE_PARTS if config.get(group)}
-    settings = {key: config[key] for key in OnlineSettings.model_fields}
+    parts: dict[str, Any] = {group: factory(config[group], group)() for group in ONLINE_GROUPS if config.get(group)}
+    settings = {key: config[key] for key in ONLINE_SETTINGS}
     return run_online(**parts, wandb=config["wandb"], origin=origin, **settings, **job.run_settings)
 
 

@@ -3,28 +3,17 @@
 import importlib.util
 import re
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from pathlib import Path
 
 from cl_bench.errors import ConfigError
+from cl_bench.installed import installed_plugins
+from cl_bench.results.tracks import ONLINE
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the folder inside the package; a checkout has it beside the package.
 CONFIG_FOLDER = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-ENTRY_POINT_GROUP = "cl_bench.configs"
-GROUPS = (
-    "scenario",
-    "strategy",
-    "dataset",
-    "model",
-    "optimizer",
-    "metrics",
-    "experiment",
-    "stream",
-    "learner",
-    "detector",
-    "adaptation",
-)
+ONLINE_GROUPS = ONLINE.name_fields
+GROUPS = ("scenario", "strategy", "dataset", "model", "optimizer", "metrics", "experiment", *ONLINE_GROUPS)
 
 
 @dataclass(frozen=True)
@@ -45,7 +34,7 @@ Catalog = dict[str, dict[str, Choice]]
 def installed_folders() -> dict[str, Path]:
     """The config folder of each installed plugin: the package that its entry point names."""
     folders = {}
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
+    for entry in installed_plugins():
         try:
             spec = importlib.util.find_spec(entry.module)
         except ImportError as error:

@@ -5,12 +5,16 @@ import os
 import sys
 from importlib import import_module
 
+from hydra.core.utils import env_override
+
 
 def import_training() -> None:
-    if "cl_bench.api" not in sys.modules:
-        # OpenMP's idle threads spin for milliseconds by default, which on a shared machine stalls those with work.
-        if "OMP_WAIT_POLICY" not in os.environ:
-            os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    if "cl_bench.api" in sys.modules:
+        return
+    # OpenMP's idle threads spin for milliseconds by default, which on a shared machine stalls those with work.
+    # It reads its variables once, as it is loaded.
+    user_chose = "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ
+    with env_override({} if user_chose else {"GOMP_SPINCOUNT": "20000"}):
         # The collector would walk the imports' million objects again and again, now and at exit.
         gc.disable()
         import_module("cl_bench.api")

@@ -1,7 +1,6 @@
 """One job: a composed config as plain data, checked as far as it can be without importing torch."""
 
 import os
-import re
 import shlex
 import sys
 from dataclasses import dataclass
@@ -9,19 +8,21 @@ from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, MissingMandatoryValue, OmegaConf
+from omegaconf.errors import InterpolationResolutionError
 from pydantic import PositiveInt
 
+from cl_bench.cli.catalog import ONLINE_GROUPS
 from cl_bench.cli.keys import advise, dotted_keys
 from cl_bench.cli.resolvers import register_resolvers
 from cl_bench.errors import ConfigError
 from cl_bench.options import Section, Setting
-from cl_bench.results.record import ONLINE_PARTS
+from cl_bench.results.config_keys import ONLINE_SETTINGS
 from cl_bench.results.settings import RunSettings, WandbSettings
 from cl_bench.training.settings import TrainSettings
 
 _GROUPS = ("scenario", "dataset", "model", "optimizer", "train", "trainer", "strategy", "metrics")
 _TASK_KEYS = (*_GROUPS, "budget", "data_dir", "download")
-_ONLINE_KEYS = (*ONLINE_PARTS, "rounds", "repeats", "delay")
+_ONLINE_KEYS = (*ONLINE_GROUPS, *ONLINE_SETTINGS)
 
 
 class _Workers(Section):
@@ -73,16 +74,19 @@ def typed_overrides(hydra: Any) -> list[str]:
 def compose_job(cfg: DictConfig) -> Job:
     register_resolvers()
     hydra = HydraConfig.get()
-    choices, overrides = hydra.runtime.choices, typed_overrides(hydra)
+    overrides = typed_overrides(hydra)
     try:
         config: Any = OmegaConf.to_container(cfg, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise ConfigError(f"This choice needs {error.full_key}=...") from None
-    _refuse_unread_keys(config, repr(OmegaConf.to_container(cfg)))
-    defaults = () if "stream" in config else _apply_budget(config)
-    names = (_settle_online if "stream" in config else _settle_tasks)(config, choices, overrides) | {
-        "seed": config["seed"]
-    }
+    _refuse_unread_keys(config, cfg)
+    if "stream" in config:
+        defaults: tuple[str, ...] = ()
+        names = _settle_online(config, hydra.runtime.choices)
+    else:
+        defaults = _apply_budget(config)
+        names = _settle_tasks(config, hydra.runtime.choices, overrides)
+    names["seed"] = config["seed"]
     folders = [source.path for source in hydra.runtime.config_sources if source.provider == "command-line"]
     job = Job(config, names, overrides, folders, hydra.runtime.cwd, defaults)
     WandbSettings.parse(config["wandb"])
@@ -91,14 +95,24 @@ def compose_job(cfg: DictConfig) -> Job:
     return job
 
 
-def _refuse_unread_keys(config: dict[str, Any], unresolved: str) -> None:
+def _refuse_unread_keys(config: dict[str, Any], unresolved: DictConfig) -> None:
     """Hydra would take `+lr=0.1`, and the run would go ahead at the default rate."""
     online = "stream" in config and "rounds" in config
     read = {*RunSettings.model_fields, "workers", "wandb", "objective", *(_ONLINE_KEYS if online else _TASK_KEYS)}
     for key in config:
-        if key not in read and not re.search(rf"\${{{re.escape(key)}\b", unresolved):
+        if key not in read and not _is_interpolated(key, unresolved):
             known = list(dotted_keys({name: node for name, node in config.items() if name in read}))
             raise ConfigError(f"{key} would have no effect, as nothing in this track reads it. {advise(key, known)}")
+
+
+def _is_interpolated(key: str, unresolved: DictConfig) -> bool:
+    """Whether the other keys need this one to be resolved."""
+    others = OmegaConf.masked_copy(unresolved, [str(name) for name in unresolved if name != key])
+    try:
+        OmegaConf.to_container(others, resolve=True)
+    except InterpolationResolutionError:
+        return True
+    return False
 
 
 def _apply_budget(config: dict[str, Any]) -> tuple[str, ...]:
@@ -114,11 +128,11 @@ def _apply_budget(config: dict[str, Any]) -> tuple[str, ...]:
     return ("train.min_steps",)
 
 
-def _settle_online(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:
+def _settle_online(config: dict[str, Any], choices: Any) -> dict[str, Any]:
     from cl_bench.online.experiment import OnlineSettings
 
-    OnlineSettings.parse({key: config.get(key) for key in OnlineSettings.model_fields})
-    return {group: choices[group] if config.get(group) else None for group in ONLINE_PARTS}
+    OnlineSettings.parse({key: config.get(key) for key in ONLINE_SETTINGS})
+    return {group: choices[group] if config.get(group) else None for group in ONLINE_GROUPS}
 
 
 def _settle_tasks(config: dict[str, Any], choices: Any, overrides: list[str]) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from typing import Any
 
 import yaml
 
-from cl_bench.cli.catalog import CONFIG_FOLDER, Catalog, declared_package
-from cl_bench.results.record import ONLINE_PARTS
+from cl_bench.cli.catalog import CONFIG_FOLDER, ONLINE_GROUPS, Catalog, declared_package
 
 _MOST_GUESSES = 4
 
@@ -23,7 +22,7 @@ def keys_on_offer(catalog: Catalog, online: bool) -> list[str]:
     """Those of every choice of the track, chosen or not."""
     files = [(CONFIG_FOLDER / name, "") for name in ("run.yaml", "online.yaml" if online else "config.yaml")]
     for group, choices in catalog.items():
-        if (group in ONLINE_PARTS) == online:
+        if (group in ONLINE_GROUPS) == online:
             files += [(choice.path, f"{group}.") for choice in choices.values()]
     return list(dict.fromkeys(key for path, prefix in files for key in _keys_of_file(path, prefix)))
 

@@ -11,6 +11,7 @@ from cl_bench.cli.catalog import installed_folders, read_catalog
 from cl_bench.cli.outlets import outlets
 from cl_bench.cli.refusals import refusals_explained
 from cl_bench.errors import TerminatedError, UserError
+from cl_bench.results.stopping import stop_reason
 
 HELP = """\
 cl_bench measures what a model forgets, and for whom, as its data shifts.
@@ -84,10 +85,10 @@ def main() -> None:
         try:
             with refusals_explained():
                 made_runs = dispatch(sys.argv[1:])
-        except KeyboardInterrupt:
-            _exit("Interrupted. The same command with resume=true continues.", 130)
+        except KeyboardInterrupt as error:
+            _exit(stop_reason(error), 130)
         except TerminatedError as error:
-            _exit(f"{error} The same command with resume=true continues.", 143)
+            _exit(stop_reason(error), 143)
         except UserError as error:
             _exit(str(error), 1)
         output.flush()

@@ -34,19 +34,24 @@ class Outcome:
 def attempt(job: Job, on_start: Callable[[Path], None] | None = None) -> Outcome:
     """`on_start` is told the run's folder, as soon as there is a record in it."""
     job = replace(job, config={**job.config, "quiet": True})
+    folder: Path | None = None
+
+    def note_folder(claimed: Path) -> None:
+        nonlocal folder
+        folder = claimed.resolve()
+        if on_start:
+            on_start(claimed)
+
     try:
-        result = run_job(job, on_start)
+        result = run_job(job, note_folder)
     except TerminatedError:
         raise
     except Exception as error:
         refusal = error if isinstance(error, UserError) else as_refusal(error)
         reason = traceback.format_exc().strip() if refusal is None else str(refusal)
-        folder = getattr(error, "run_folder", None)
-        return (
-            record_failure(job, reason)
-            if folder is None
-            else Outcome(job.overrides, str(folder.resolve()), error=reason)
-        )
+        if folder is None:
+            return record_failure(job, reason)
+        return Outcome(job.overrides, str(folder), error=reason)
     value, shown = read_objective(result.record, job.config["objective"])
     return Outcome(job.overrides, str(result.folder.resolve()), value, shown=shown)
 

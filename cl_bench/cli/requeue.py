@@ -12,6 +12,7 @@ from cl_bench.cli.job import Job
 from cl_bench.cli.outcome import Outcome, attempt
 from cl_bench.errors import TerminatedError
 from cl_bench.files import replacing
+from cl_bench.results.stopping import RESUME_ADVICE
 
 
 def attempt_own_run(job: Job, bookmark: Path) -> Outcome:
@@ -54,5 +55,5 @@ def attempt_under_submitit(job: Job, bookmark: Path) -> Outcome:
         signal.signal(notice, requeue)
     with suppress(UncompletedJobError):
         requeue(notice, None)
-    advice = "Raise hydra.launcher.timeout_min or max_num_timeout. The same command with resume=true continues."
+    advice = f"Raise hydra.launcher.timeout_min or max_num_timeout. {RESUME_ADVICE}"
     return Outcome(job.overrides, None, error=f"The job ran out of time too often to be requeued. {advice}")

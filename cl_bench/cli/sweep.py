@@ -13,7 +13,8 @@ import sys
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,125 +36,148 @@ from cl_bench.files import replacing
 from cl_bench.results.settings import WandbSettings
 from cl_bench.results.wandb_session import choose_mode, refuse_shared_id, sweep_whereabouts
 
-SWEEP_ID = "CL_BENCH_SWEEP_ID"
-"""The variable that tells a job its sweep. It names the job's files, as `hydra.sweep.dir` may be used again."""
-
-
-class _Plan:
-    """What Hydra has handed over in this process.
-
-    `folder` is set for a sweep, and `outsiders` names its launcher and sweeper if they are not Hydra's default ones.
-    """
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.id = secrets.token_hex(4)
-        self.outsiders = ""
-        self.folder: Path | None = None
-        self.jobs: list[Job] = []
-        self.refusals: list[str] = []
-
-
-plan = _Plan()
-
 
 def _tunes(hydra: Any) -> bool:
     return hydra.runtime.choices["hydra/sweeper"] != "basic"
 
 
-def _runs_here(hydra: Any) -> bool:
-    return hydra.runtime.choices["hydra/launcher"] == "basic" and not _tunes(hydra)
+def outsiders(hydra: Any) -> str:
+    """The launcher and the sweeper, as they are typed, but for those that are Hydra's default ones."""
+    choices = {group: hydra.runtime.choices[group] for group in ("hydra/launcher", "hydra/sweeper")}
+    return " or ".join(f"{group}={name}" for group, name in choices.items() if name != "basic")
 
 
 class SweepStart(Callback):
+    """Amends the settings of the launcher and the sweeper, before Hydra builds them."""
+
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        plan.folder = Path(config.hydra.sweep.dir).absolute()
-        chosen_parts = {group: config.hydra.runtime.choices[group] for group in ("hydra/launcher", "hydra/sweeper")}
-        plan.outsiders = " or ".join(f"{group}={name}" for group, name in chosen_parts.items() if name != "basic")
         confine_ray(config.hydra.launcher)
-        if _runs_here(config.hydra):
-            workers.start_importing(with_torch="stream" not in config)
         if _tunes(config.hydra):
             set_direction(config)
 
 
-def _job_file(hydra: Any, suffix: str) -> Path:
-    folder = Path(hydra.runtime.cwd, hydra.sweep.dir)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"job-{os.environ[SWEEP_ID]}-{hydra.job.num}.{suffix}"
+@dataclass
+class LocalJobs:
+    """Jobs that Hydra only composes, and that then run on this machine."""
+
+    jobs: list[Job] = field(default_factory=list)
+    refusal: ConfigError | None = None
+    """Kept until Hydra has returned, as it would add words of its own to an error."""
+
+    def take(self, cfg: DictConfig) -> None:
+        if self.refusal is None:
+            try:
+                self.jobs.append(_compose(cfg))
+            except ConfigError as error:
+                self.refusal = error
+
+    def run_one(self) -> None:
+        if self.refusal is not None:
+            raise self.refusal
+        run_job(self.jobs[0])
+
+    def run_sweep(self) -> None:
+        if self.refusal is not None:
+            raise self.refusal
+        # Now, while the workers are still importing and this process has nothing else to do.
+        import_module("cl_bench.cli.compare")
+        wandb = WandbSettings.parse(self.jobs[0].config["wandb"])
+        if wandb.mode == "online" or os.environ.get("WANDB_MODE"):
+            choose_mode(wandb)  # Refuses once, and not in every job.
+        # Closed whatever goes wrong here, or the workers would wait for their next job for good.
+        with _stopped_by_sigterm(), closing(workers.run_all(self.jobs)) as running:
+            outcomes = _follow(running, [job.overrides for job in self.jobs])
+        _compare(outcomes)
+        _require_success(outcomes)
 
 
-def hydra_task(cfg: DictConfig) -> float | None:
-    """Raises none of the user's errors, to which Hydra would add words of its own."""
-    hydra = HydraConfig.get()
-    only_compose = hydra.mode != RunMode.MULTIRUN or _runs_here(hydra)
-    worst = -math.inf  # Until the direction is known.
-    try:
-        # A trial that diverged is the worst there can be, and no reason to end a search.
-        worst = worst_value(cfg, hydra) if _tunes(hydra) else worst
-        if plan.refusals:
-            return worst
-        job = compose_job(cfg)
-        if hydra.mode == RunMode.MULTIRUN:
-            refuse_shared_id(WandbSettings.parse(job.config["wandb"]))
-        if only_compose:
-            plan.jobs.append(job)
-            return None
+@dataclass
+class LaunchedJobs:
+    """Jobs that run where a launcher or a sweeper puts them, and leave their outcomes in `folder`.
+
+    A launcher gives each job a copy of this object.
+    """
+
+    folder: Path
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+    """Names the jobs' files, as the folder may be used again."""
+    refusal: ConfigError | None = None
+    """Why no further trial is worth running."""
+
+    def take(self, cfg: DictConfig) -> float:
+        """Run the job, and return its objective. Raises none of the user's errors, to which Hydra would add words."""
+        hydra = HydraConfig.get()
+        worst = -math.inf  # Until the direction is known.
+        try:
+            if _tunes(hydra):
+                # A trial that diverged is the worst there can be, and no reason to end a search.
+                worst = worst_value(cfg, hydra)
+            if self.refusal is not None:
+                return worst
+            outcome = self._run(_compose(cfg), hydra)
+        except ConfigError as error:
+            outcome = Outcome(typed_overrides(hydra), None, error=str(error), refused=True)
+        with replacing(self._job_file(hydra, "json")) as file:
+            file.write(json.dumps(asdict(outcome)).encode())
+        return worst if outcome.objective is None else outcome.objective
+
+    def _run(self, job: Job, hydra: Any) -> Outcome:
         if _tunes(hydra) and not job.online and not job.config["scenario"].get("validation"):
             raise ConfigError("A sweeper that tunes must not see the test set. Add scenario.validation=0.1.")
         confine_local_job(hydra.launcher)
         attempt = attempt_under_submitit if "submitit_folder" in hydra.launcher else attempt_own_run
-        outcome = attempt(job, _job_file(hydra, "run"))
+        outcome = attempt(job, self._job_file(hydra, "run"))
         if _tunes(hydra):
             if outcome.error is None and outcome.objective is None:
-                plan.refusals.append(f"The run did not define the objective: {outcome.shown}. Set objective=.")
-                raise ConfigError(plan.refusals[0])
+                self.refusal = ConfigError(f"The run did not define the objective: {outcome.shown}. Set objective=.")
+                raise self.refusal
             print(f"trial {hydra.job.num + 1}: {_verdict(outcome)}", flush=True)
-    except ConfigError as error:
-        if only_compose:
-            plan.refusals.append(str(error))
-            return None
-        outcome = Outcome(typed_overrides(hydra), None, error=str(error), refused=True)
-    with replacing(_job_file(hydra, "json")) as file:
-        file.write(json.dumps(asdict(outcome)).encode())
-    return worst if outcome.objective is None else outcome.objective
+        return outcome
 
+    def _job_file(self, hydra: Any, suffix: str) -> Path:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self.folder / f"job-{self.id}-{hydra.job.num}.{suffix}"
 
-def carry_out() -> None:
-    """Run what Hydra composed, or collect what its launcher ran. A sweep ends with the comparison."""
-    if plan.refusals:
-        raise ConfigError(plan.refusals[0])
-    if plan.folder is None:
-        for job in plan.jobs:
-            run_job(job)
-        return
-    # Now, while the workers are still importing and this process has nothing else to do.
-    from cl_bench.cli.compare import print_comparison
-
-    if plan.jobs:
-        if plan.jobs[0].config["wandb"]["mode"] == "online" or os.environ.get("WANDB_MODE"):
-            choose_mode(WandbSettings.parse(plan.jobs[0].config["wandb"]))  # Refuses once, and not in every job.
-        # Closed whatever goes wrong here, or the workers would wait for their next job for good.
-        with _stopped_by_sigterm(), closing(workers.run_all(plan.jobs)) as running:
-            outcomes = _follow(running, [job.overrides for job in plan.jobs])
-    else:
-        paths = sorted(plan.folder.glob(f"job-{plan.id}-*.json"))
+    def collect(self) -> None:
+        """Report on the jobs, once the launcher has run them all."""
+        if self.refusal is not None:
+            raise self.refusal
+        paths = sorted(self.folder.glob(f"job-{self.id}-*.json"))
         outcomes = [Outcome(**json.loads(path.read_bytes())) for path in paths]
         if outcomes and all(outcome.refused for outcome in outcomes):
             raise ConfigError(outcomes[0].error)
         for outcome in outcomes:
             if outcome.error is not None:
                 print(_verdict(outcome), file=sys.stderr)
-    if finished := [Path(outcome.folder) for outcome in outcomes if outcome.folder and outcome.error is None]:
+        _compare(outcomes)
+        best = self.folder / "optimization_results.yaml"
+        if best.exists():
+            print(f"\n{best}:\n{best.read_text()}", end="")
+        _require_success(outcomes)
+
+
+def _compose(cfg: DictConfig) -> Job:
+    job = compose_job(cfg)
+    if HydraConfig.get().mode == RunMode.MULTIRUN:
+        refuse_shared_id(WandbSettings.parse(job.config["wandb"]))
+    return job
+
+
+def _compare(outcomes: list[Outcome]) -> None:
+    from cl_bench.cli.compare import print_comparison
+
+    finished = [Path(outcome.folder) for outcome in outcomes if outcome.folder and outcome.error is None]
+    if finished:
         print_comparison([Path(outcome.folder) for outcome in outcomes if outcome.folder])
-        if advice := sweep_whereabouts(finished):
+        advice = sweep_whereabouts(finished)
+        if advice:
             print(advice)
-    if (best := plan.folder / "optimization_results.yaml").exists():
-        print(f"\n{best}:\n{best.read_text()}", end="")
-    if len(finished) < len(outcomes):
-        raise UserError(f"{len(outcomes) - len(finished)} of {len(outcomes)} jobs failed.")
+
+
+def _require_success(outcomes: list[Outcome]) -> None:
+    failed = sum(outcome.error is not None for outcome in outcomes)
+    if failed:
+        raise UserError(f"{failed} of {len(outcomes)} jobs failed.")
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from tqdm import tqdm
 
 from cl_bench.results.headline import headline_curve
 from cl_bench.results.older import up_to_date
-from cl_bench.results.record import FILE_NAME, Record, is_online, method_name
+from cl_bench.results.record import FILE_NAME, Record, method_name
 from cl_bench.results.run_log import View
+from cl_bench.results.tracks import track_of
 from cl_bench.results.wording import (
     MIN_SAMPLES_KEY,
     RATES,
@@ -25,6 +26,8 @@ from cl_bench.results.wording import (
 _MOST_COLUMNS = 12
 _MOST_GROUPS = 20
 _FEW_STEPS = 20
+# tqdm's own has the rate and the time spent too, which on 80 columns push the note off the line.
+_BAR = "{desc} |{bar}| {n_fmt}/{total_fmt}, {remaining} left{postfix}"
 
 
 def table(rows: list[list[str]], headers: list[str] | tuple[()] = ()) -> str:
@@ -41,24 +44,27 @@ class Console(View):
         self.label = ""
 
     def start(self, record: Record, folder: Path) -> None:
-        if is_online(record):
-            print(f"{method_name(record)} on {record['stream']}, seed {record['seed']}", flush=True)
-            return
-        print(
-            f"{record['strategy']} on {record['scenario']} ({record['dataset']}, {len(record['tasks'])} tasks, "
-            f"{record['setting']} setting), seed {record['seed']}\n{textwrap.fill(SETTINGS[record['setting']], 100)}",
-            flush=True,
-        )
-
-        if "resumed" in record:
+        track = track_of(record)
+        print(f"{method_name(record)} on {track.problem_in_full(record)}, seed {record['seed']}", flush=True)
+        if "setting" in record:
+            print(textwrap.fill(SETTINGS[record["setting"]], 100), flush=True)
+        if "resumed" in record and track.has_checkpoints:
             print(f"Resuming {folder}", flush=True)
 
     def progress(self, label: str, done: int, total: int, note: str = "") -> None:
         if self.bar is None or label != self.label:
             self._close_bar()
             self.label = label
-            hidden = not sys.stderr.isatty()
-            self.bar = tqdm(desc=label, initial=done, total=total, postfix=note, leave=False, disable=hidden)
+            self.bar = tqdm(
+                desc=label,
+                initial=done,  # Steps from before a resume would otherwise count as having taken no time.
+                total=total,
+                postfix=note,
+                bar_format=_BAR,
+                miniters=1,  # Drawn by the clock alone, however unevenly the steps are reported.
+                leave=False,
+                disable=not sys.stderr.isatty(),
+            )
         self.bar.set_postfix_str(note, refresh=False)
         self.bar.update(done - self.bar.n)
 
@@ -69,7 +75,8 @@ class Console(View):
 
     def update(self, record: Record) -> None:
         self._close_bar()
-        if not (matrix := record.get("accuracy_matrix")):
+        matrix = record.get("accuracy_matrix")
+        if not matrix:
             return
         stage = len(matrix[0])
         so_far = headline_curve(record)[-1]
@@ -88,26 +95,36 @@ class Console(View):
 
 
 def summary(record: Record) -> str:
+    """A finished run in words and tables: a paragraph for each section that its record has."""
     record = up_to_date(record)
-    parts = [_online_summary(record) if is_online(record) else _matrix_table(record)]
-    if record.get("groups"):
-        lines = [_group_table(record), positive_class_note(record), _small_groups_note(record)]
-        parts.append("\n".join(filter(None, lines)))
-    if metrics := record["metrics"]:
-        parts.append(table([[name, with_unit(value, declared(record, name))] for name, value in metrics.items()]))
-    if not is_online(record) and _user_set_epochs(record):
-        steps = [task["steps"] for task in record["tasks"] if task["steps"]]
-        if steps and max(steps) < _FEW_STEPS:
-            parts.append(
-                f"Each task had at most {max(steps)} training steps, which may be too few to learn it. "
-                "Raise train.epochs, or lower train.batch_size."
-            )
-    return "\n\n".join(parts)
+    paragraphs = [
+        ("rounds_counted", _online_summary),
+        ("accuracy_matrix", _matrix_table),
+        ("groups", _groups),
+        ("metrics", _metrics_table),
+        ("tasks", _few_steps_note),
+    ]
+    return "\n\n".join(filter(None, [write(record) for section, write in paragraphs if record.get(section)]))
 
 
-def _user_set_epochs(record: Record) -> bool:
+def _groups(record: Record) -> str:
+    return "\n".join(filter(None, [_group_table(record), positive_class_note(record), _small_groups_note(record)]))
+
+
+def _metrics_table(record: Record) -> str:
+    return table([[name, with_unit(value, declared(record, name))] for name, value in record["metrics"].items()])
+
+
+def _few_steps_note(record: Record) -> str | None:
     by_default = {"train.epochs", "train.min_steps"}.intersection(record.get("defaults", []))
-    return record["config"]["train"]["epochs"] is not None and not by_default
+    user_set_epochs = record["config"]["train"]["epochs"] is not None and not by_default
+    most = max(task["steps"] or 0 for task in record["tasks"])
+    if not user_set_epochs or not 0 < most < _FEW_STEPS:
+        return None
+    return (
+        f"Each task had at most {most} training steps, which may be too few to learn it. "
+        "Raise train.epochs, or lower train.batch_size."
+    )
 
 
 def _online_summary(record: Record) -> str:
@@ -121,11 +138,18 @@ def _matrix_table(record: Record) -> str:
     n_stages = len(matrix[0])
     stages = sorted({round(k * (n_stages - 1) / (_MOST_COLUMNS - 1)) for k in range(_MOST_COLUMNS)})
     rows = [
-        [f"{index + 1}: {textwrap.shorten(task['name'], 24)}", *(percent(row[stage]) for stage in stages)]
-        for index, (task, row) in enumerate(zip(record["tasks"], matrix, strict=True))
+        [f"{index + 1}: {textwrap.shorten(task['name'], 24)}", *(_cell(matrix, index, stage) for stage in stages)]
+        for index, task in enumerate(record["tasks"])
     ]
     title = f"Accuracy (%) on each task's {record['evaluated_on']} data, after training on task:"
     return f"{title}\n{table(rows, ['task', *(str(stage + 1) for stage in stages)])}"
+
+
+def _cell(matrix: list[list[float | None]], task: int, stage: int) -> str:
+    """Blank for a task yet to come. A stage without any result, such as `joint`'s early ones, is undefined instead."""
+    accuracy = matrix[task][stage]
+    stage_has_results = matrix[0][stage] is not None
+    return "" if accuracy is None and stage_has_results else percent(accuracy)
 
 
 def _group_table(record: Record) -> str:

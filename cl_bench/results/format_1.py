@@ -1,9 +1,11 @@
 """What the first records of format 1 left unsaid: which values were defaults, and the options added since."""
 
-import shlex
 from typing import Any
 
 from cl_bench.dotted import set_value, value_at
+from cl_bench.options import Configurable
+from cl_bench.results.provenance import typed_values
+from cl_bench.results.tracks import Record
 
 # The defaults of runs made from Python. Those of the command line depended on the scenario.
 _OPTION_DEFAULTS = {
@@ -26,19 +28,19 @@ READING_KEYS = ("dataset.pixel_range", "dataset.test_folder")
 """These may be needed to read an early run's data as it did. Its fingerprint tells whether they do."""
 
 
-def is_early(record: dict[str, Any]) -> bool:
+def is_early(record: Record) -> bool:
     """Such a record has no fingerprints of given weights or of plugins' code."""
     return "defaults" not in record
 
 
-def state_added_options(record: dict[str, Any]) -> None:
+def state_added_options(record: Record) -> None:
     """Give an early record's config the options that did not exist yet, at the values that it ran with."""
     if is_early(record):
         for key, value in _added_options(record).items():
             set_value(record["config"], key, value)
 
 
-def _added_options(record: dict[str, Any]) -> dict[str, Any]:
+def _added_options(record: Record) -> dict[str, Any]:
     config = record["config"]
     added: dict[str, Any] = {}
     if "train" not in config:
@@ -57,12 +59,12 @@ def _added_options(record: dict[str, Any]) -> dict[str, Any]:
     return added
 
 
-def _built_in_strategies(record: dict[str, Any]) -> dict[str, str]:
+def _built_in_strategies(record: Record) -> dict[str, str]:
     targets = {name: node.get("_target_", "") for name, node in record["config"].get("strategy", {}).items()}
     return {name: target.rpartition(".")[2] for name, target in targets.items() if target.startswith("cl_bench.")}
 
 
-def shared_defaults(early: dict[str, Any], record: dict[str, Any]) -> set[str]:
+def shared_defaults(early: Record, record: Record) -> set[str]:
     """The keys that an early run had at their defaults, and that a run of today leaves to theirs."""
     config = early["config"]
     if "train" not in config:
@@ -80,7 +82,8 @@ def shared_defaults(early: dict[str, Any], record: dict[str, Any]) -> set[str]:
     unset = values.keys() & record["defaults"]
     if "workers" not in config:  # Made from Python
         return added | {key for key in unset if values[key][0] == values[key][1]}
-    typed_then, typed_now = _typed(early["environment"]["command"]), _typed(record["environment"]["command"])
+    typed_then = typed_values(early["environment"]["command"])
+    typed_now = typed_values(record["environment"]["command"])
     if typed_then.get("experiment") != typed_now.get("experiment"):  # Its file may have set any key.
         return added
     if early["scenario"].startswith("split_cifar") and "scenario.normalize" not in typed_now:
@@ -88,6 +91,10 @@ def shared_defaults(early: dict[str, Any], record: dict[str, Any]) -> set[str]:
     return added | (unset - typed_then.keys())
 
 
-def _typed(command: str) -> dict[str, str]:
-    pairs = (word.lstrip("+").partition("=") for word in shlex.split(command))
-    return {key: value for key, _, value in pairs}
+def kept_options(earlier: Record, section: str, part: Configurable) -> dict[str, Any]:
+    """For the options that a built-in part has at today's defaults, the values of an early run with such a part."""
+    then = earlier["config"].get(section) or {}
+    if not is_early(earlier) or not then.get("_target_", "").endswith(f".{type(part).__name__}"):
+        return {}
+    defaults = type(part)().options()
+    return {name: then.get(name) for name, value in part.options().items() if value == defaults[name]}

@@ -3,10 +3,7 @@
 from typing import Any
 
 from cl_bench.metrics.matrix import stage_accuracies
-from cl_bench.results.record import Record, is_online
-
-ONLINE_HEADLINES = ("total_cost", "accuracy", "dynamic_regret", "static_regret", "total_loss")
-"""In order of precedence. The cost leads only where a run adapts."""
+from cl_bench.results.tracks import Record, track_of
 
 
 def headline(record: Record) -> str:
@@ -15,11 +12,7 @@ def headline(record: Record) -> str:
     >>> headline({"setting": "class"}), headline({"setting": "task"})
     ('final_accuracy', 'average_accuracy')
     """
-    if not is_online(record):
-        return "final_accuracy" if record["setting"] == "class" else "average_accuracy"
-    metrics = record["metrics"]
-    candidates = ONLINE_HEADLINES if "retrainings" in metrics else ONLINE_HEADLINES[1:]
-    return next((name for name in candidates if name in metrics), "total_loss")
+    return track_of(record).headline(record)
 
 
 def headline_first(metrics: dict[str, Any], record: Record) -> dict[str, Any]:

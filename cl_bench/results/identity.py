@@ -7,32 +7,12 @@ import hashlib
 import json
 from typing import Any
 
+from cl_bench.results.config_keys import INCIDENTAL, PATH_KEYS, PROTOCOL_SECTIONS, TRAINERS_VIEWS, section_of
 from cl_bench.results.record import Record, name_fields
 
 Keys = dict[str, Any]
 
-TRAINERS_VIEWS = ("trainer.default_root_dir", "trainer.enable_progress_bar", "trainer.logger", "trainer.profiler")
-# Where things are kept and how they are shown. The data and the weights are identified by their fingerprints.
-_INCIDENTAL = {
-    "data_dir",
-    "dataset.data_dir",
-    "dataset.download",
-    "download",
-    "figures",
-    "objective",
-    "output_dir",
-    "quiet",
-    "resume",
-    "threads",
-    "train.checkpoint_seconds",
-    *TRAINERS_VIEWS,
-    "wandb",
-    "workers",
-}
-PATH_KEYS = {"dataset.path": "data", "stream.path": "data", "model.checkpoint": "weights"}
-"""Each path, and the fingerprint that stands for it, so that a file can be moved."""
 _BEYOND_OPTIONS = {"_code_", "_attributes_", "_variables_", "_edited_", "_layers_", "_order_", "_self_"}
-_OF_THE_PROTOCOL = ("scenario", "dataset", "stream", "data", "rounds", "repeats", "delay")
 
 
 def dotted(node: dict[str, Any], prefix: str = "") -> Keys:
@@ -41,7 +21,7 @@ def dotted(node: dict[str, Any], prefix: str = "") -> Keys:
     for name, value in node.items():
         key = prefix + name
         # An option that a later version adds is null by default, and then changes nothing.
-        if key in _INCIDENTAL or value is None:
+        if key in INCIDENTAL or key in TRAINERS_VIEWS or value is None:
             continue
         if isinstance(value, dict):
             keys |= dotted(value, f"{key}.")
@@ -70,12 +50,12 @@ def experiment_keys(record: Record) -> Keys:
     keys = run_keys(record)
     if "model._layers_" in keys:
         keys.pop("model.layers", None)  # It shows the strategy's adapters too, which do not make another model.
-    return {key: value for key, value in keys.items() if _section(key) not in ("seed", "metrics")}
+    return {key: value for key, value in keys.items() if section_of(key) not in ("seed", "metrics")}
 
 
 def protocol_keys(record: Record) -> Keys:
     """The problem that was set. Only experiments that agree on these can be ranked together."""
-    return {key: value for key, value in run_keys(record).items() if _section(key) in _OF_THE_PROTOCOL}
+    return {key: value for key, value in run_keys(record).items() if section_of(key) in PROTOCOL_SECTIONS}
 
 
 def experiment_id(record: Record) -> str:
@@ -91,7 +71,3 @@ def differing_keys(first: Keys, second: Keys) -> list[str]:
 def is_fingerprint(key: str) -> bool:
     """Whether a key stands for what the options of a config cannot say."""
     return key in ("data", "weights") or not _BEYOND_OPTIONS.isdisjoint(key.split("."))
-
-
-def _section(key: str) -> str:
-    return key.partition(".")[0]

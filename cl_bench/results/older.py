@@ -11,7 +11,8 @@ from cl_bench.metrics.fairness import MIN_SAMPLES, judge_groups, small_groups, w
 from cl_bench.metrics.matrix import defined_mean, stage_accuracies
 from cl_bench.metrics.online import declarations
 from cl_bench.results.headline import headline_first
-from cl_bench.results.record import Record, is_online
+from cl_bench.results.record import Record
+from cl_bench.results.tracks import ONLINE, TASKS, track_of
 
 _ADDED = ("final_accuracy", "average_incremental_accuracy")
 _BUILT_IN = {
@@ -22,10 +23,14 @@ _BUILT_IN = {
 
 def up_to_date(record: Record) -> Record:
     """A finished record with all that today's have. The one that is given is not changed."""
-    if "quantities" in record:
-        return record
-    if is_online(record):
-        return record | {"quantities": declarations(record["metrics"])}
+    return record if "quantities" in record else _COMPLETE[track_of(record)](record)
+
+
+def _complete_online(record: Record) -> Record:
+    return record | {"quantities": declarations(record["metrics"])}
+
+
+def _complete_tasks(record: Record) -> Record:
     plugins = _built_in_plugins(record["config"]["metrics"])
     stages = restate_stages(record["curves"]["stage"], record)
     metrics = {name: stages[-1][name] for name in _ADDED if name in stages[-1]} | record["metrics"]
@@ -45,6 +50,9 @@ def up_to_date(record: Record) -> Record:
         if kind in plugins:
             measured_by |= dict.fromkeys(names, plugins[kind])
     return record | sections | {"metrics": metrics, "quantities": quantities, "measured_by": measured_by}
+
+
+_COMPLETE = {TASKS: _complete_tasks, ONLINE: _complete_online}
 
 
 def restate_stages(stages: list[dict[str, Any]], record: Record) -> list[dict[str, Any]]:

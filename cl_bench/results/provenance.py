@@ -43,3 +43,17 @@ def environment(command: str | None, **more: Any) -> dict[str, Any]:
         "cores": os.cpu_count(),
         **more,
     }
+
+
+def typed_values(command: str) -> dict[str, str]:
+    """The keys that a recorded command sets, in its order. The config alone cannot tell them from defaults.
+
+    >>> typed_values("python -m cl_bench strategy=ewc '+model.hidden=[8, 8]'")
+    {'strategy': 'ewc', 'model.hidden': '[8, 8]'}
+    """
+    try:
+        words = shlex.split(command)
+    except ValueError:  # A caller's own text, with a quote left open
+        return {}
+    pairs = (word.lstrip("+").partition("=") for word in words)
+    return {key: value for key, equals, value in pairs if equals}

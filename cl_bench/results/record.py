@@ -10,17 +10,16 @@ from typing import Any
 from cl_bench.errors import DataError
 from cl_bench.files import replacing
 from cl_bench.results.format_1 import state_added_options
+from cl_bench.results.tracks import ONLINE, Record, track_of
 
 FORMAT = 1
 FILE_NAME = "results.json"
-ONLINE_PARTS = ("stream", "learner", "detector", "adaptation")
-
-Record = dict[str, Any]
 
 
 class RecordedRun:
     def __init__(self, record: Record, folder: Path) -> None:
-        self.record, self.folder = record, folder
+        self.record = record
+        self.folder = folder
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.folder)!r})"
@@ -40,21 +39,19 @@ def new_record(**fields: Any) -> Record:
 
 
 def is_online(record: Record) -> bool:
-    return "stream" in record
+    return track_of(record) is ONLINE
 
 
 def name_fields(record: Record) -> dict[str, Any]:
-    parts = ONLINE_PARTS if is_online(record) else ("scenario", "setting", "dataset", "strategy")
-    return {part: record[part] for part in parts}
+    return {field: record[field] for field in track_of(record).name_fields}
 
 
 def problem_name(record: Record, setting: str = "-{}") -> str:
-    return record["stream"] if is_online(record) else f"{record['scenario']}{setting.format(record['setting'])}"
+    return track_of(record).problem(record, setting)
 
 
 def method_name(record: Record) -> str:
-    parts = ("learner", "detector", "adaptation") if is_online(record) else ("strategy",)
-    return "+".join(record[part] for part in parts if record[part])
+    return "+".join(record[field] for field in track_of(record).method_fields if record[field])
 
 
 def folder_stem(record: Record) -> str:

@@ -16,6 +16,7 @@ from cl_bench.results.format_1 import READING_KEYS, is_early, shared_defaults
 from cl_bench.results.identity import differing_keys, is_fingerprint, run_keys
 from cl_bench.results.record import FILE_NAME, Record, folder_stem, method_name, new_folder, read_record
 from cl_bench.results.settings import RunSettings
+from cl_bench.results.tracks import track_of
 
 _ENVELOPE = ("config", "defaults", "environment", "seconds", "tasks")
 _ADVICE = "Nothing was changed. Restore it, or start afresh without resume."
@@ -87,7 +88,7 @@ def _data(record: Record) -> str | None:
 
 
 def _data_path(record: Record) -> str | None:
-    return record["config"].get("stream" if "stream" in record else "dataset", {}).get("path")
+    return record["config"].get(track_of(record).data_section, {}).get("path")
 
 
 def _doubt(record: Record, earlier: Record) -> str | None:

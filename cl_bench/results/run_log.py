@@ -12,6 +12,7 @@ from typing import Any, Self
 from cl_bench.errors import DivergedError, TerminatedError, UserError
 from cl_bench.plain import plain
 from cl_bench.results.record import Record, timestamp, write_record
+from cl_bench.results.stopping import stop_reason
 
 
 class View:
@@ -34,16 +35,16 @@ class View:
 
 
 class RunLog:
-    """A context that leaves the record `finished` or `failed`. The record is written before any view hears.
-
-    An exception that passes through it gains the attribute `run_folder`.
-    """
+    """A context that leaves the record `finished` or `failed`. The record is written before any view hears."""
 
     def __init__(
         self, folder: Path, record: Record, views: Sequence[View], started: float, earlier: Record | None = None
     ) -> None:
         """`earlier` is the record of the interrupted run that this one continues."""
-        self.folder, self.record, self.views, self.started = folder, record, list(views), started
+        self.folder = folder
+        self.record = record
+        self.views = list(views)
+        self.started = started
         self.dropped: list[View] = []
         if earlier is not None:
             resumed = [*earlier.get("resumed", []), {"started": record["started"], **record["environment"]}]
@@ -69,8 +70,7 @@ class RunLog:
             if error is None:
                 self._write(status="finished")
             else:
-                self._write(status="failed", error=_reason(error), diverged=isinstance(error, DivergedError))
-                error.run_folder = self.folder  # type: ignore[attr-defined]
+                self._write(status="failed", error=stop_reason(error), diverged=isinstance(error, DivergedError))
         except UserError:
             # On a full disk, the first error is the one to report.
             if error is None:
@@ -99,9 +99,3 @@ class RunLog:
                 self.views.remove(view)
                 self.dropped.append(view)
                 print(f"warning: {view.title} failed ({error}). results.json is not affected.", file=sys.stderr)
-
-
-def _reason(error: BaseException) -> str:
-    if isinstance(error, KeyboardInterrupt | TerminatedError):
-        return f"{str(error) or 'Interrupted.'} The same command with resume=true continues."
-    return str(error) if isinstance(error, UserError) else repr(error)

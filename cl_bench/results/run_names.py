@@ -4,37 +4,17 @@ import functools
 import inspect
 import json
 import pkgutil
-import re
 from collections import Counter
 from pathlib import PurePath
 from typing import Any
 
-from cl_bench.results.identity import PATH_KEYS, Keys, dotted, experiment_id, experiment_keys
+from cl_bench.results.config_keys import METHOD_SECTIONS, NOT_IN_NAMES, PATH_KEYS, USUAL_VALUES
+from cl_bench.results.identity import Keys, dotted, experiment_id, experiment_keys
+from cl_bench.results.provenance import typed_values
 from cl_bench.results.record import Record, method_name, problem_name
-from cl_bench.training.settings import TrainSettings
 
 LONGEST_NAME = 128
 _LONGEST_VALUE = 24
-_METHOD_SECTIONS = ("strategy", "learner", "detector", "adaptation")
-# These are in the name already, or would tell a reader nothing.
-_UNSHOWN = (
-    "adaptation.action",
-    "data",
-    "model.layers",
-    "optimizer.fused",
-    "scenario.dataset",
-    "scenario.name",
-    "scenario.setting",
-)
-# The defaults that no constructor states.
-_USUAL: Keys = {
-    "model": "MLP",
-    "optimizer": "Adam",
-    "trainer.accelerator": "auto",
-    "trainer.devices": 1,
-    "trainer.precision": "32-true",
-    **{f"train.{name}": field.default for name, field in TrainSettings.model_fields.items()},
-}
 
 
 def group_name(record: Record) -> str:
@@ -46,8 +26,8 @@ def run_name(record: Record) -> str:
     """What was typed comes first, even at its default. What the run chose for itself is left out."""
     keys = experiment_keys(record)
     keys |= {key: PurePath(str(path)).name for key, path in dotted(record["config"]).items() if key in PATH_KEYS}
-    typed = re.findall(r"[ '+]([\w.]+)=", record["environment"]["command"])
-    shown = {key: keys[key] for key in typed if key in keys and key not in _UNSHOWN}
+    typed = typed_values(record["environment"]["command"])
+    shown = {key: keys[key] for key in typed if key in keys and key not in NOT_IN_NAMES}
     shown |= {key: value for key, value in _unusual(keys).items() if key not in record.get("defaults", ())}
     label, ending = _label(record, shown), f"-seed{record['seed']}"
     if len(f"{label}{ending}".encode()) > LONGEST_NAME:
@@ -58,21 +38,21 @@ def run_name(record: Record) -> str:
 def _unusual(keys: Keys) -> Keys:
     """The main option of each method, and whatever else is not at its default."""
     shown: Keys = {}
-    for key in sorted(keys, key=lambda key: (not key.startswith(_METHOD_SECTIONS), key)):
+    for key in sorted(keys, key=lambda key: (not key.startswith(METHOD_SECTIONS), key)):
         value = keys[key]
         owner, _, option = key.rpartition(".")
-        if key in _UNSHOWN:
+        if key in NOT_IN_NAMES:
             continue
         if option == "_target_":
             kind = value.rpartition(".")[2]
-            if _USUAL.get(owner, kind) != kind:
+            if USUAL_VALUES.get(owner, kind) != kind:
                 shown[owner] = kind
         elif option == "_code_" or key == "weights":
             shown[key] = value[:8]
         elif not option.startswith("_"):
             defaults = _defaults(keys.get(f"{owner}._target_", ""))
-            default = _USUAL.get(key, defaults.get(option))
-            is_main = key.startswith(_METHOD_SECTIONS) and option == next(iter(defaults), None)
+            default = USUAL_VALUES.get(key, defaults.get(option))
+            is_main = key.startswith(METHOD_SECTIONS) and option == next(iter(defaults), None)
             if is_main or (value != default and (value or default is not None)):
                 shown[key] = value
     return shown

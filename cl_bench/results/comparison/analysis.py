@@ -11,8 +11,9 @@ from cl_bench.results.comparison.grouping import Configuration
 from cl_bench.results.comparison.readings import Reading, read_metrics
 from cl_bench.results.comparison.references import References, training_differences
 from cl_bench.results.comparison.statistics import holm, paired_p_value, summarise
-from cl_bench.results.headline import ONLINE_HEADLINES, headline
-from cl_bench.results.record import Record, is_online, name_fields
+from cl_bench.results.headline import headline
+from cl_bench.results.record import Record, name_fields
+from cl_bench.results.tracks import TASKS, track_of
 from cl_bench.results.wording import how_to_declare
 
 
@@ -121,7 +122,7 @@ def _tables(title: str, configurations: list[Configuration], metric: str | None)
 
 def _headline(records: list[Record]) -> str:
     names = {headline(record) for record in records}
-    return min(names, key=ONLINE_HEADLINES.index) if is_online(records[0]) else names.pop()
+    return min(names, key=track_of(records[0]).headlines.index)
 
 
 def _rank(table: Table, better: Better | None) -> None:
@@ -152,8 +153,9 @@ class _ReferenceRows:
 def _set_against_baseline(table: Table, baseline: str) -> None:
     baselines, naive, joint = (_ReferenceRows(name, table.rows) for name in (baseline, "naive", "joint"))
     was_run = bool(baselines.references.of_method)
+    has_bounds = track_of(table.rows[0].configuration.first) is TASKS
     for row in table.rows:
-        if not is_online(row.configuration.first):
+        if has_bounds:
             row.gap_closed = _gap_closed(table.headline, row, naive.of(row), joint.of(row))
         other = baselines.of(row)
         row.lacks_baseline = was_run and other is None
@@ -208,7 +210,8 @@ def _last_task_accuracies(configuration: Configuration) -> dict[int, float | Non
     accuracies: dict[int, float | None] = dict.fromkeys(configuration.diverged)
     for seed, record in configuration.runs.items():
         matrix = record.get("accuracy_matrix")
-        accuracies[seed] = matrix[-1][-1] if matrix and None not in matrix[-1] else None
+        # The first task's row tells which stages were evaluated. The last one's is blank until its turn.
+        accuracies[seed] = matrix[-1][-1] if matrix and None not in matrix[0] else None
     return accuracies
 
 

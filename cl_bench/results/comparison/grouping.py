@@ -1,22 +1,19 @@
 """Finds records, and groups those that differ only in their seed."""
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cl_bench.errors import DataError
 from cl_bench.results.comparison.labels import differences, differences_by_part, in_words, with_paths
+from cl_bench.results.config_keys import METHOD_SECTIONS, SET_PER_METHOD
 from cl_bench.results.identity import Keys, experiment_id, experiment_keys, protocol_keys, run_keys
 from cl_bench.results.older import up_to_date
+from cl_bench.results.provenance import typed_values
 from cl_bench.results.record import FILE_NAME, Record, method_name, problem_name, read_record
 from cl_bench.results.wording import declared
-
-# What a paper's protocol may tune for each method, while all still have one model, optimiser and budget.
-_SET_PER_METHOD = ("optimizer.lr", "train.outputs")
 
 
 @dataclass
@@ -140,13 +137,11 @@ def _note_origins(configuration: Configuration, record: Record) -> None:
     """Note which values the user did not choose. The config has only the values, so the command tells."""
     configuration.defaults.update(record.get("defaults", []))
     command = record.get("environment", {}).get("command", "")
-    typed = {}
-    with suppress(ValueError):
-        words = shlex.split(command) if "experiment=" in command else []
-        typed = {word.partition("=")[0].lstrip("+"): word.partition("=")[2] for word in words}
+    # Splitting every command would slow a comparison of thousands of runs.
+    typed = typed_values(command) if "experiment=" in command else {}
     if typed.get("experiment", "null") == "null":
         return
-    for key in _SET_PER_METHOD:
+    for key in SET_PER_METHOD:
         if key not in typed:
             configuration.experiment_files.setdefault(key, set()).add(typed["experiment"])
 
@@ -199,7 +194,7 @@ def _parts(configuration: Configuration) -> dict[Hashable, Keys]:
         section, *rest = key.split(".")
         if section == "strategy" and rest:
             parts[section, rest[0]][key] = value
-        elif section in ("learner", "detector", "adaptation"):
+        elif section in METHOD_SECTIONS:
             parts[section, record.get(section)][key] = value
         else:
             parts[None][key] = value

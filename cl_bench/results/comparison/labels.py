@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from cl_bench.results.identity import PATH_KEYS, Keys, dotted
+from cl_bench.results.config_keys import DATA_SECTIONS, PATH_KEYS, section_of
+from cl_bench.results.identity import Keys, dotted
 from cl_bench.results.record import Record
 
 _DIGEST_SHOWN = 8
@@ -98,7 +99,7 @@ def _is_digest(key: str, value: Any) -> bool:
 def _source(digest: str, keys: Keys) -> str:
     """What the digest was taken of, as far as the config tells."""
     if digest == "data":
-        names = sorted(key for key in keys if key.partition(".")[0] in ("dataset", "stream"))
+        names = sorted(key for key in keys if section_of(key) in DATA_SECTIONS)
     elif digest == "weights":
         names = ["model._target_", "model.name", "model.checkpoint"]
     else:

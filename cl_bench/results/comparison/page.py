@@ -19,7 +19,7 @@ MOST_GROUPS = 20
 
 
 def _matrix(row: Row) -> dict[str, Any] | None:
-    """The mean over seeds, at no more than MOST_TASKS evenly spaced tasks."""
+    """The mean over seeds, at no more than MOST_TASKS evenly spaced tasks. A cell that any seed lacks is blank."""
     matrices = [run["accuracy_matrix"] for run in row.configuration.runs.values() if run.get("accuracy_matrix")]
     if not matrices:
         return None

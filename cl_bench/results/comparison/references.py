@@ -3,11 +3,8 @@
 from collections import defaultdict
 
 from cl_bench.results.comparison.grouping import Configuration
+from cl_bench.results.config_keys import BESIDE_TRAINING, METHOD_SECTIONS, section_of
 from cl_bench.results.identity import Keys, differing_keys
-
-_OF_THE_METHOD = ("strategy.", "learner.", "detector.", "adaptation.")
-# These are no part of the model, the optimiser or the budget.
-_BESIDE_TRAINING = {"train.eval_every", "train.eval_batch_size", "trainer.accelerator"}
 
 
 def training_keys(configuration: Configuration) -> Keys:
@@ -15,7 +12,7 @@ def training_keys(configuration: Configuration) -> Keys:
     return {
         key: value
         for key, value in configuration.keys.items()
-        if not key.startswith(_OF_THE_METHOD) and key not in _BESIDE_TRAINING
+        if section_of(key) not in METHOD_SECTIONS and key not in BESIDE_TRAINING
     }
 
 
