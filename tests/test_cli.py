@@ -318,3 +318,7 @@ def test_a_new_key_is_not_excused_by_the_name_of_another(cli):
 
 def test_the_listed_online_keys_are_the_settings():
     assert tuple(OnlineSettings.model_fields) == ONLINE_SETTINGS
+
+
+def test_a_sweep_over_nothing_runs_nothing(cli):
+    assert (cli("online", "-m", "seed=range(0)")[0], records()) == (0, [])

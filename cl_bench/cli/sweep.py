@@ -79,6 +79,8 @@ class LocalJobs:
     def run_sweep(self) -> None:
         if self.refusal is not None:
             raise self.refusal
+        if not self.jobs:  # As of seed=range(0)
+            return
         # Now, while the workers are still importing and this process has nothing else to do.
         import_module("cl_bench.cli.compare")
         wandb = WandbSettings.parse(self.jobs[0].config["wandb"])
