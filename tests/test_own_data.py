@@ -9,7 +9,7 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from cl_bench import load_run
-from cl_bench.data import from_arrays, from_torch, image_cache, image_folder
+from cl_bench.data import from_arrays, from_torch, image_folder, image_source
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import Naive
@@ -50,7 +50,7 @@ def test_images_come_back_exactly_with_numbered_classes_in_order(folder, digits)
 def test_the_cache_is_used_and_notices_changed_files(folder, monkeypatch):
     first = load()
     with monkeypatch.context() as patch:
-        patch.setattr(image_cache, "decode", None)
+        patch.setattr(image_source, "decode", None)
         assert load().fingerprint == first.fingerprint
     changed = Path("images/Train/5/0000.PNG")
     before = changed.stat()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cl_bench import load_run
-from cl_bench.data import from_arrays, from_torch, image_cache, image_folder, npz
+from cl_bench.data import from_arrays, from_torch, image_cache, image_folder, image_source, npz
 from cl_bench.data.image_files import decode
 from cl_bench.data.pixels import deep_range, to_bytes
 from cl_bench.errors import ConfigError, DataError
@@ -180,7 +180,7 @@ def test_a_cache_of_another_version_is_rebuilt(pictures, monkeypatch):
     write_folder(pictures, *CONTAINERS["12 bits"])
     with monkeypatch.context() as patch:
         patch.setattr(image_cache, "_VERSION", 1)
-        patch.setattr(image_cache, "decode", lambda *arguments: decode(*arguments) // 16)
+        patch.setattr(image_source, "decode", lambda *arguments: decode(*arguments) // 16)
         assert in_order(load()).max() == 15
     assert in_order(load()).max() == 255
     assert len(list(Path("cache").rglob("*.npy"))) == 1

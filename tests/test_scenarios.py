@@ -10,7 +10,7 @@ from torchvision.transforms.functional import rotate
 from cl_bench.data import from_arrays
 from cl_bench.errors import ConfigError
 from cl_bench.scenarios import Blurry, ClassSplit, Given, Permuted, Rotated, Samples
-from cl_bench.scenarios.augmentation import crop_and_flip
+from cl_bench.transforms.geometry import crop_and_flip
 
 
 def test_labels_follow_the_class_order(digits):

@@ -4,7 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cl_bench.data.pixels import BYTES, UNIT, Range, Ranges, byte_range, deep_range, require_contrast, to_bytes
+from cl_bench.data.pixels import (
+    BYTES,
+    UNIT,
+    InputKind,
+    Range,
+    Ranges,
+    byte_range,
+    deep_range,
+    require_contrast,
+    to_bytes,
+)
 from cl_bench.errors import ConfigError, DataError
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -13,12 +23,18 @@ _SAMPLED_VALUES = 2**18
 _UNSCALED = 127
 
 
-def training_inputs(train: np.ndarray, test: np.ndarray, pixel_range: Range | None) -> tuple[list[Tensor], Ranges]:
+def training_inputs(
+    train: np.ndarray, test: np.ndarray, pixel_range: Range | None, kind: InputKind | None = None
+) -> tuple[list[Tensor], Ranges]:
     """Both splits, on a scale that the training split sets, and that scale."""
     if train.shape[1:] != test.shape[1:]:
         raise DataError(f"training inputs have shape {train.shape[1:]} but test inputs have {test.shape[1:]}.")
     if pixel_range is not None and pixel_range[0] >= pixel_range[1]:
         raise ConfigError(f"pixel_range={pixel_range}: give [black, white], with black the lower.")
+    if kind in ("numbers", "tokens"):
+        if pixel_range is not None:
+            raise ConfigError(f"dataset.kind={kind} leaves the inputs unscaled. Unset dataset.pixel_range.")
+        return [_as_tokens(x) if kind == "tokens" else _as_floats(_channels_first(x), UNIT) for x in (train, test)], {}
     pixels = _holds_bytes(train)
     if pixels:
         bounds = byte_range(_brightest(train)) if pixel_range is None else BYTES
@@ -30,16 +46,28 @@ def training_inputs(train: np.ndarray, test: np.ndarray, pixel_range: Range | No
         raise DataError("the pixels of one split are on another scale than those of the other. Scale both alike.")
     convert = _as_bytes if pixels else _as_floats
     inputs = [convert(_channels_first(x), bounds) for x in (train, test)]
+    if kind == "pixels" and not pixels and bounds == UNIT and (train.min() < 0 or train.max() > 1):
+        raise DataError(
+            f"the pixels run from {train.min():g} to {train.max():g}. Give black and white in dataset.pixel_range."
+        )
     if pixels:
         return inputs, {"byte": bounds}
     return inputs, {} if bounds == UNIT else dict.fromkeys(("integer", "float"), (float(bounds[0]), float(bounds[1])))
 
 
-def as_inputs(x: np.ndarray, pixels: bool, input_shape: tuple[int, ...], ranges: Ranges | None = None) -> Tensor:
-    """New samples, laid out and scaled as those of a data set with that shape and those ranges were."""
+def as_inputs(
+    x: np.ndarray,
+    pixels: bool,
+    input_shape: tuple[int, ...],
+    ranges: Ranges | None = None,
+    kind: InputKind | None = None,
+) -> Tensor:
+    """New samples, laid out and scaled as those of a data set with that shape, ranges and declared kind were."""
+    if kind == "tokens":
+        return _as_tokens(x)
     x = x if x.shape[1:] == input_shape else _channels_first(x)
     ranges = ranges or {}
-    if not x.size:
+    if not x.size or kind == "numbers":
         return _as_floats(x, UNIT)
     deep = ranges.get("float" if x.dtype.kind == "f" else "integer") or ranges.get("integer") or ranges.get("float")
     if deep is not None and x.dtype != np.uint8:
@@ -104,6 +132,12 @@ def _as_bytes(x: np.ndarray, bounds: Range) -> Tensor:
     if bounds != BYTES or (x.dtype != np.uint8 and not _whole_bytes(x)):
         x = np.concatenate([to_bytes(part, bounds) for part in _parts(x)])
     return torch.from_numpy(np.require(x, np.uint8, ["C", "W"]))
+
+
+def _as_tokens(x: np.ndarray) -> Tensor:
+    if x.size and (x.min() < 0 or not _whole(x)):
+        raise DataError("tokens must be whole numbers from 0 up. Check the inputs, and dataset.kind.")
+    return torch.from_numpy(np.require(x[:, None] if x.ndim == 1 else x, np.int64, ["C", "W"]))
 
 
 def _as_floats(x: np.ndarray, bounds: Range) -> Tensor:

@@ -4,15 +4,15 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from cl_bench.data.array_inputs import training_inputs
 from cl_bench.data.dataset import Dataset, Split, Unsplit
-from cl_bench.data.pixels import PixelRange, Range, require_variety
+from cl_bench.data.pixels import InputKind, PixelRange, Range, require_variety
 from cl_bench.data.stratify import fixed_test_mask
-from cl_bench.errors import DataError
+from cl_bench.errors import ConfigError, DataError
 from cl_bench.options import Name, Share, checked
 
 MAX_BYTES = 16 * 10**9
@@ -30,6 +30,7 @@ def npz(
     test_share: Share = 0.2,
     positive: bool | int | Name | None = None,
     pixel_range: PixelRange | None = None,
+    kind: InputKind | None = None,
 ) -> Dataset:
     """Arrays saved by `numpy.savez`, named as `from_arrays` expects. Pickled objects are never loaded."""
     path = path.expanduser()
@@ -38,14 +39,14 @@ def npz(
             size = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
             if size > MAX_BYTES:
                 raise DataError(f"it unpacks to {size / 1e9:.0f} GB, and the limit is {MAX_BYTES / 1e9:.0f} GB.")
-            dataset = from_arrays(archive, "npz", test_share, positive, pixel_range)
+            dataset = from_arrays(archive, "npz", test_share, positive, pixel_range, kind)
     except FileNotFoundError:
         raise DataError(f"{path} does not exist. Check dataset.path.") from None
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"{path} is damaged or is not an .npz file ({error}).") from error
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
-    require_variety(dataset.train.x.numpy(), str(path))
+    require_variety(dataset.train.x, str(path))
     return dataset
 
 
@@ -55,16 +56,20 @@ def from_arrays(
     test_share: float = 0.2,
     positive: int | str | None = None,
     pixel_range: Range | None = None,
+    kind: InputKind | None = None,
 ) -> Dataset:
     """Build a data set from `x_train`, `y_train`, `x_test` and `y_test`, or from `x` and `y` alone.
 
     `group` and `task` arrays are optional. `train_x`, `train_images` and `train_labels` work too, in any
     letter case. Unsplit arrays get a fixed, stratified test split. `pixel_range` gives the values that reach
     the model as 0 and 1, where the inputs are not bytes; by default it is measured on the training images.
+    `kind` says what the inputs are; `numbers` and `tokens` are never scaled.
 
     >>> from_arrays({"x": np.zeros((10, 8, 8), np.uint8), "y": ["cat", "dog"] * 5}).classes
     ['cat', 'dog']
     """
+    if kind not in (None, *get_args(InputKind)):
+        raise ConfigError(f"kind={kind!r}: choose {', '.join(get_args(InputKind))}.")
     train, test = _columns(arrays, "train"), _columns(arrays, "test")
     unsplit = None
     if not train and not test and (whole := _columns(arrays, "")):
@@ -79,7 +84,7 @@ def from_arrays(
         )
     if not len(train["y"]) or not len(test["y"]):
         raise DataError("the training and the test split each need at least one row.")
-    inputs, ranges = training_inputs(train.pop("x"), test.pop("x"), pixel_range)
+    inputs, ranges = training_inputs(train.pop("x"), test.pop("x"), pixel_range, kind)
     values = {}
     for column in train:
         if (train[column].dtype.kind == "U") != (test[column].dtype.kind == "U"):
@@ -99,6 +104,7 @@ def from_arrays(
         positive=positive,
         unsplit=unsplit,
         pixel_ranges=ranges,
+        kind=kind,
     )
 
 

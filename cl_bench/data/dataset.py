@@ -1,6 +1,7 @@
-"""A labelled data set, held whole as tensors."""
+"""A labelled data set, whose inputs are tensors or are read from disk."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,10 +10,13 @@ import torch
 import xxhash
 from torch import Tensor
 
+from cl_bench.data.pixels import InputKind, input_kind
+from cl_bench.data.sources import Source
 from cl_bench.data.stratify import share_of_each, stratified_mask
 from cl_bench.errors import ConfigError
 from cl_bench.options import position_of
 
+_HASHED_BYTES = 2**24
 # Pairs of names, negative and positive, that leave no doubt. The last is the Adult census's.
 _PLAIN_PAIRS = [
     *[("0", "1"), ("-1", "1"), ("-1", "+1"), ("no", "yes"), ("n", "y"), ("false", "true"), ("f", "t")],
@@ -24,10 +28,11 @@ _PLAIN_PAIRS = [
 class Split:
     """Inputs, with one class index per row and optionally a group and a task index.
 
-    Images are (N, C, H, W). uint8 inputs stand for pixels, and reach the model divided by 255.
+    Images are (N, C, H, W). uint8 inputs stand for pixels, and reach the model divided by 255. Inputs that
+    are too large for memory are a `Source`.
     """
 
-    x: Tensor
+    x: Tensor | Source
     y: np.ndarray
     group: np.ndarray | None = None
     task: np.ndarray | None = None
@@ -75,6 +80,14 @@ class Dataset:
     unsplit: Unsplit | None = None
     pixel_ranges: dict[str, tuple[float, float]] | None = None
     """The values in the user's files or arrays that became black and white, for each kind of pixel."""
+    kind: InputKind | None = None
+    """What the inputs are, where the user says so."""
+    whole_pictures: bool = False
+    """Whether each image has a size of its own, and a last channel that marks where in its row it lies."""
+    lost_edges: bool = False
+    """Whether images were cropped at decoding without the user's asking."""
+    in_time_order: bool = False
+    """Whether each task's rows are in the order of time, so that its latest are the ones to hold out."""
 
     def __post_init__(self) -> None:
         if self.positive is not None and (len(self.classes) != 2 or self.positive_index is None):
@@ -113,20 +126,28 @@ class Dataset:
         return stratified_mask(labels, round(share * len(labels)), rng)
 
     def encoded(
-        self, train_rows: Sequence[np.ndarray], test_rows: Sequence[np.ndarray]
+        self,
+        train_rows: Sequence[np.ndarray],
+        test_rows: Sequence[np.ndarray],
+        validation_rows: Sequence[np.ndarray] = (),
     ) -> tuple["Dataset", dict[str, Any] | None]:
-        """A table's columns as inputs, given each task's rows. Only the training rows are learned from."""
+        """A table's columns as inputs, given each task's rows. Only the training rows are learned from.
+
+        `validation_rows` are rows of the training split, and are encoded as test rows are.
+        """
         if self.frames is None:
             return self, None
         from cl_bench.tables.encoding import encode
 
-        encoding = self.fit_encoding(self.frames[0], train_rows)
-        task_of_row = np.full(len(self.test), len(test_rows))
-        for task in reversed(range(len(test_rows))):
-            task_of_row[test_rows[task]] = task
-        test = torch.from_numpy(encode(self.frames[1], encoding, task_of_row))
-        # Validation rows are among the training split's.
-        train = test if self.frames[0] is self.frames[1] else torch.from_numpy(encode(self.frames[0], encoding))
+        train_frame, test_frame = self.frames
+        encoding = self.fit_encoding(train_frame, train_rows)
+        validated_in = _first_task(validation_rows, len(self.train))
+        tested_in = _first_task(test_rows, len(self.test))
+        if train_frame is test_frame:
+            train = test = torch.from_numpy(encode(train_frame, encoding, np.minimum(validated_in, tested_in)))
+        else:
+            train = torch.from_numpy(encode(train_frame, encoding, validated_in))
+            test = torch.from_numpy(encode(test_frame, encoding, tested_in))
         return replace(self, train=replace(self.train, x=train), test=replace(self.test, x=test), frames=None), encoding
 
     def fit_encoding(self, frame: Any, rows_by_task: Sequence[np.ndarray]) -> dict[str, Any]:
@@ -137,6 +158,10 @@ class Dataset:
     @property
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.train.x.shape[1:])
+
+    @property
+    def input_kind(self) -> InputKind:
+        return input_kind(self.kind, self.train.x.dtype == torch.uint8, self.pixel_ranges)
 
     @property
     def fingerprint(self) -> str:
@@ -154,15 +179,28 @@ class Dataset:
         """A hash of the rows, their names and these facts."""
         digest = xxhash.xxh3_128(repr((self.input_shape, self.classes, self.groups, self.tasks, *facts)).encode())
         for index, split in enumerate((self.train, self.test)):
-            if self.frames is not None:
-                from pandas.util import hash_pandas_object
-
-                inputs = hash_pandas_object(self.frames[index], index=False).to_numpy()
-            elif self.inputs_digest is not None:
-                inputs = np.array([self.inputs_digest], "S")
-            else:
-                inputs = split.x.numpy(force=True)
-            for column in (inputs, split.y, split.group, split.task):
+            for column in itertools.chain(self._hashed_inputs(index, split.x), (split.y, split.group, split.task)):
                 if column is not None:
                     digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()
+
+    def _hashed_inputs(self, index: int, x: Tensor | Source) -> Iterator[np.ndarray]:
+        if self.frames is not None:
+            from pandas.util import hash_pandas_object
+
+            yield hash_pandas_object(self.frames[index], index=False).to_numpy()
+        elif self.inputs_digest is not None:
+            yield np.array([self.inputs_digest], "S")
+        elif isinstance(x, Tensor):
+            yield x.numpy(force=True)
+        else:
+            for chunk in x.chunks(np.arange(len(x)), max(1, _HASHED_BYTES // x.row_bytes)):
+                yield chunk.numpy()
+
+
+def _first_task(rows_by_task: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
+    """The first task that has each row, or a number beyond every task's."""
+    tasks = np.full(n_rows, np.iinfo(np.int64).max)
+    for task in reversed(range(len(rows_by_task))):
+        tasks[rows_by_task[task]] = task
+    return tasks

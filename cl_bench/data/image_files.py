@@ -41,8 +41,10 @@ def deep_values(file: str) -> np.ndarray:
         return _deep_planes(image, file)[0]
 
 
-def decode(file: str, size: tuple[int, int], grey: bool, ranges: Ranges | None = None) -> np.ndarray:
-    """(C, H, W) bytes: upright, on the data set's scale, and cropped to `size`."""
+def decode(
+    file: str, size: tuple[int, int], grey: bool, ranges: Ranges | None = None, whole: bool = False
+) -> np.ndarray:
+    """(C, H, W) bytes: upright, on the data set's scale, and cropped to `size`, or kept `whole` within it."""
     with _opened(file) as opened:
         # A JPEG can be decoded at a fraction of its size, for a fraction of the work.
         opened.draft(None, (2 * max(size),) * 2)
@@ -55,9 +57,23 @@ def decode(file: str, size: tuple[int, int], grey: bool, ranges: Ranges | None =
         image = image.convert("L" if grey else "RGB")
         if kind == "byte" and (bounds := (ranges or {}).get("byte", BYTES)) != BYTES:
             image = Image.fromarray(to_bytes(np.asarray(image), bounds))
+        if whole:
+            return _within(image, size)
         if image.size != size[::-1]:
             image = ImageOps.fit(image, size[::-1])
         return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def _within(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """The picture in the top left corner, shrunk if it must be, and a last channel that is white where it lies."""
+    scale = min(1, size[0] / image.height, size[1] / image.width)
+    height = max(1, round(image.height * scale))
+    width = max(1, round(image.width * scale))
+    picture = np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)))
+    row = np.zeros((picture.shape[2] + 1, *size), np.uint8)
+    row[:-1, :height, :width] = picture.transpose(2, 0, 1)
+    row[-1, :height, :width] = 255
+    return row
 
 
 @contextmanager

@@ -1,12 +1,16 @@
 """One scale for a data set's pixels, whatever numbers they were stored as."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import AfterValidator
+from torch import Tensor
 
+from cl_bench.data.sources import Source
 from cl_bench.errors import DataError
 
+InputKind = Literal["pixels", "numbers", "tokens"]
+"""Pixels reach the model from 0 to 1, numbers as they are, and tokens as whole numbers for it to look up."""
 Range = tuple[float, float]
 """The values that stand for black and for white."""
 Ranges = dict[str, Range]
@@ -27,6 +31,11 @@ def _ascending(bounds: Range) -> Range:
 
 
 PixelRange = Annotated[Range, AfterValidator(_ascending)]
+
+
+def input_kind(declared: InputKind | None, is_bytes: bool, ranges: Ranges | None) -> InputKind:
+    """Undeclared inputs are pixels if they are bytes, or have been scaled from a black and a white."""
+    return declared or ("pixels" if is_bytes or ranges else "numbers")
 
 
 def byte_range(brightest: float) -> Range:
@@ -78,10 +87,13 @@ def to_bytes(values: np.ndarray, bounds: Range) -> np.ndarray:
     return levels.clip(0, 255).astype(np.uint8)
 
 
-def require_variety(x: np.ndarray, source: str) -> None:
+def require_variety(x: Tensor | Source, source: str) -> None:
     """Stop if every sample is the same. It reads no further than the first one that differs."""
-    if len(x) > 1 and not any((row != x[0]).any() for row in x[1:]):
+    if len(x) < 2:
+        return
+    first = x[0]
+    if all(first.equal(x[row]) for row in range(1, len(x))):
         raise DataError(
-            f"All {len(x):,} training inputs of {source} come out alike, with values from {x[0].min():g} to "
-            f"{x[0].max():g}, so there is nothing to learn. Check how they were saved, and any dataset.pixel_range."
+            f"All {len(x):,} training inputs of {source} come out alike, with values from {first.min():g} to "
+            f"{first.max():g}, so there is nothing to learn. Check how they were saved, and any dataset.pixel_range."
         )

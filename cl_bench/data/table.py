@@ -64,7 +64,8 @@ def table(
             named = frame[column_key(task)]
             columns["task"] = indices([named])
             task_order = named.cat.categories.tolist() if named.cat.ordered else None
-        if time is not None or windows is not None:
+        in_time_order = time is not None or windows is not None
+        if in_time_order:
             columns["task"], is_test = _windows(len(frame), windows or 5, test_share)
         else:
             # Without a task column, any class may be a task of its own.
@@ -74,7 +75,7 @@ def table(
         if "task" in columns:
             declared = map(column_key, [*as_list(categorical), *as_list(group)])
             refuse_text_in_some_tasks(features.drop(columns=list(declared), errors="ignore"), columns["task"][0])
-        return from_frame("table", features, columns, is_test, notation=notation, **facts)
+        return from_frame("table", features, columns, is_test, notation=notation, in_time_order=in_time_order, **facts)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cl_bench.data.arrays import MAX_BYTES, from_arrays
 from cl_bench.data.dataset import Dataset
-from cl_bench.data.pixels import Range, require_variety
+from cl_bench.data.pixels import InputKind, Range, require_variety
 from cl_bench.errors import DataError
 
 
@@ -17,16 +17,17 @@ def from_torch(
     test_share: float = 0.2,
     positive: int | str | None = None,
     pixel_range: Range | None = None,
+    kind: InputKind | None = None,
 ) -> Dataset:
     """Read items `(x, y)` or `(x, y, group)` into memory, once: a random transform is drawn only that once.
 
     `x` is a tensor, an array or a PIL image. Without `test`, a fixed stratified share is held out.
-    `pixel_range` is that of `from_arrays`.
+    `pixel_range` and `kind` are those of `from_arrays`.
     """
     splits = {"": train} if test is None else {"_train": train, "_test": test}
     arrays = {key + suffix: values for suffix, items in splits.items() for key, values in _read(items).items()}
-    dataset = from_arrays(arrays, type(train).__name__, test_share, positive, pixel_range)
-    require_variety(dataset.train.x.numpy(), dataset.name)
+    dataset = from_arrays(arrays, type(train).__name__, test_share, positive, pixel_range, kind)
+    require_variety(dataset.train.x, dataset.name)
     return dataset
 
 

@@ -1,6 +1,5 @@
-"""What all scenarios share: settings, validation, sample caps, and the numbering of outputs and groups."""
+"""What a scenario is: its options, the method that cuts the data, and the path from there to a sequence of tasks."""
 
-import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -9,12 +8,15 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from cl_bench.data import Dataset, Split
-from cl_bench.data.stratify import stratified_mask
+from cl_bench.data import Dataset
 from cl_bench.errors import ConfigError
 from cl_bench.options import Configurable, Setting, Share, checked
-from cl_bench.scenarios.samples import Samples, Transform
+from cl_bench.scenarios.inputs import fit_pipeline, per_channel
+from cl_bench.scenarios.outputs import numbered_outputs, positive_index
+from cl_bench.scenarios.samples import Transform
+from cl_bench.scenarios.selection import capped, held_out_of_tasks
 from cl_bench.scenarios.sequence import Spec, TaskSequence
+from cl_bench.scenarios.views import Views
 from cl_bench.seeding import generator
 
 MAX_TASKS = 1000
@@ -36,7 +38,12 @@ class Slice:
 
 
 class Scenario(Configurable, ABC):
-    """A way to cut a data set into tasks. A subclass implements `divide`."""
+    """A way to cut a data set into tasks. A subclass implements `divide`.
+
+    `validation` is a share of the training rows that is reported in place of the test set. `samples_per_task` and
+    `test_samples_per_task` are stratified caps. `augment` is a crop and a flip; `train_transform` and
+    `eval_transform` take any others, as `cl_bench.transforms` names them or as callables of one image.
+    """
 
     name: str = ""
     settings: ClassVar[tuple[Setting, ...]] = ("domain", "task", "class")
@@ -56,18 +63,27 @@ class Scenario(Configurable, ABC):
         augment: bool = False,
         normalize: tuple[float | list[float], PositiveFloat | list[PositiveFloat]] | None = None,
         name: str | None = None,
+        test_samples_per_task: PositiveInt | None = None,
+        train_transform: Any = None,
+        eval_transform: Any = None,
     ) -> None:
         self.dataset = dataset
         self.name = name or self.name or type(self).__name__.lower()
         self.setting = setting or self.settings[0]
         self.validation = validation
         self.samples_per_task = samples_per_task
+        self.test_samples_per_task = test_samples_per_task
         self.augment = augment
         self.normalize = normalize
+        self.train_transform = train_transform
+        self.eval_transform = eval_transform
         if self.setting not in self.settings:
             raise ConfigError(f"{self.name} has no {setting} setting. Choose {' or '.join(self.settings)}.")
-        if augment:
-            self.require_images("scenario.augment")
+        for option in ("augment", "train_transform", "eval_transform"):
+            if getattr(self, option):
+                self.require_images(f"scenario.{option}")
+        if normalize is not None and dataset.input_kind == "tokens":
+            raise ConfigError(f"{dataset.name} holds tokens, which scenario.normalize would garble. Unset it.")
 
     @abstractmethod
     def divide(self, dataset: Dataset, rng: np.random.Generator) -> list[Slice]:
@@ -77,7 +93,17 @@ class Scenario(Configurable, ABC):
         """The data to divide. A scenario that changes inputs or labels sample by sample does so here."""
         return dataset
 
+    def number_outputs(self, parts: list[Slice], n_classes: int) -> np.ndarray:
+        """(tasks, classes): the model output that stands for each class in each task."""
+        return numbered_outputs([part.classes for part in parts], n_classes, self.setting, self.new_classes)
+
+    def validation_rows(self, dataset: Dataset, parts: list[Slice], held_out: np.ndarray) -> list[np.ndarray]:
+        """Each task's share of the training rows that `train.validation` holds out."""
+        return [part.train[held_out[part.train]] for part in parts]
+
     def require_images(self, feature: str) -> None:
+        if self.dataset.input_kind == "tokens":
+            raise ConfigError(f"{feature} needs images, but {self.dataset.name} holds tokens.")
         if len(self.dataset.input_shape) != 3:
             raise ConfigError(f"{feature} needs images, but each input has shape {self.dataset.input_shape}.")
 
@@ -85,71 +111,102 @@ class Scenario(Configurable, ABC):
         self, seed: int = 0, device: torch.device | str = "cpu", batch_size: int = 128, validation: float | None = None
     ) -> TaskSequence:
         """The tasks. `validation` is `train.validation`, the share of each that is held out for callbacks."""
-        dataset, held_out = self.prepare(self.dataset, generator(seed, "data")), None
+        dataset, parts = self._cut(seed)
+        validation_rows: list[np.ndarray] = []
+        if validation:
+            parts, validation_rows = self._hold_out(dataset, parts, validation, seed)
+        train_rows = [part.train for part in parts]
+        test_rows = [part.test for part in parts]
+        dataset, encoding = dataset.encoded(train_rows, test_rows, validation_rows)
+
+        outputs = self.number_outputs(parts, len(dataset.classes))
+        positive = positive_index(dataset, outputs)
+        if positive is not None and not outputs[:, positive].any():
+            outputs = 1 - outputs
+        spec = self._spec(dataset, parts, outputs, torch.device(device), batch_size)
+        self._require_a_choice(spec, parts)
+
+        views = Views(outputs, tuple(part.transform for part in parts), self.new_classes, spec.device)
+        return TaskSequence(
+            spec,
+            views.of(dataset.train, train_rows),
+            views.of(dataset.test, test_rows),
+            task_names=[part.name for part in parts],
+            task_classes=[[dataset.classes[index] for index in part.classes] for part in parts],
+            encoding=encoding,
+            evaluated_on=self._evaluated_on,
+            classes=dataset.classes,
+            positive_class=None if positive is None else dataset.classes[positive],
+            validation=views.of(dataset.train, validation_rows) if validation else None,
+        )
+
+    @property
+    def _evaluated_on(self) -> str:
+        return "validation" if self.validation else "test"
+
+    def _cut(self, seed: int) -> tuple[Dataset, list[Slice]]:
+        """The data and its tasks, after `scenario.validation` and the caps."""
+        dataset = self.prepare(self.dataset, generator(seed, "data"))
+        held_out = None
         if self.validation:
             # Held out once for all tasks: a digit validated in one rotation is trained on in none.
             held_out = dataset.validation_mask(self.validation, generator(seed, "validation"))
             dataset = replace(dataset, test=dataset.train, frames=dataset.frames and (dataset.frames[0],) * 2)
-        parts = self.divide(dataset, generator(seed, "tasks"))
-        parts = [self._narrow(part, dataset, held_out, generator(seed, "cap", task)) for task, part in enumerate(parts)]
-        validation_rows = []
-        if validation:
-            chosen = dataset.validation_mask(validation, generator(seed, "train validation"))
-            validation_rows = [part.train[chosen[part.train]] for part in parts]
-            parts = [replace(part, train=part.train[~chosen[part.train]]) for part in parts]
+        parts = []
+        for task, part in enumerate(self.divide(dataset, generator(seed, "tasks"))):
+            if part.transform is not None and dataset.whole_pictures:
+                raise ConfigError(f"{self.name} moves pixels, which needs images of one size. Set dataset.fit=crop.")
+            train = part.train if held_out is None else part.train[~held_out[part.train]]
+            test = part.test if held_out is None else part.test[held_out[part.test]]
+            train = capped(train, dataset.train.y, self.samples_per_task, generator(seed, "cap", task))
+            # The same for every seed, as the test set is.
+            test = capped(test, dataset.test.y, self.test_samples_per_task, generator(0, "test cap"))
+            self._require_rows(part, train, "training")
+            self._require_rows(part, test, self._evaluated_on)
+            parts.append(replace(part, train=train, test=test))
+        return dataset, parts
 
-        dataset, encoding = dataset.encoded([part.train for part in parts], [part.test for part in parts])
-        outputs = self.number_outputs(parts, len(dataset.classes))
-        positive = _positive_index(dataset, outputs)
-        if positive is not None and not outputs[:, positive].any():
-            outputs = 1 - outputs
-        own_groups = dataset.groups is not None
+    def _hold_out(
+        self, dataset: Dataset, parts: list[Slice], share: float, seed: int
+    ) -> tuple[list[Slice], list[np.ndarray]]:
+        """The tasks without the rows of `train.validation`, and those rows."""
+        held_out = held_out_of_tasks(dataset, [part.train for part in parts], share, seed)
+        validation_rows = self.validation_rows(dataset, parts, held_out)
+        parts = [replace(part, train=part.train[~held_out[part.train]]) for part in parts]
+        for part, rows in zip(parts, validation_rows, strict=True):
+            self._require_rows(part, rows, "validation", f" Raise train.validation={share}, or give it more samples.")
+            self._require_rows(part, part.train, "training", f" Lower train.validation={share}.")
+        return parts, validation_rows
+
+    def _spec(
+        self, dataset: Dataset, parts: list[Slice], outputs: np.ndarray, device: torch.device, batch_size: int
+    ) -> Spec:
         groups = dataset.groups or (dataset.classes if self.new_classes else [part.name for part in parts])
-        spec = Spec(
+        pipeline = fit_pipeline(dataset, self.augment, self.train_transform, self.eval_transform)
+        model_shape = dataset.input_shape if pipeline is None else pipeline.model_shape
+        return Spec(
             setting=self.setting,
             input_shape=dataset.input_shape,
             task_outputs=tuple(tuple(outputs[task, part.classes].tolist()) for task, part in enumerate(parts)),
             n_outputs=int(outputs.max()) + 1,
             n_groups=len(groups),
-            device=torch.device(device),
+            device=device,
             boundaries=self.boundaries,
-            own_groups=own_groups,
+            own_groups=dataset.groups is not None,
             group_names=tuple(map(str, groups)),
-            augmented=self.augment,
-            normalize=self.normalize and _per_channel(*self.normalize, dataset.input_shape[0]),
+            augmented=self.augment or bool(self.train_transform),
+            normalize=self.normalize and per_channel(*self.normalize, model_shape[0]),
             batch_size=batch_size,
             pixels=dataset.train.x.dtype == torch.uint8,
             pixel_ranges=dataset.pixel_ranges,
             n_classes=len(dataset.classes),
+            declared_kind=dataset.kind,
+            pipeline=pipeline,
         )
-        self._require_a_choice(spec, parts)
-        transforms = tuple(part.transform for part in parts)
 
-        # With validation, both splits are one tensor, which should reach the device once.
-        resident = functools.cache(functools.partial(_resident, device=spec.device))
-
-        def views(split: Split, rows_by_task: list[np.ndarray]) -> list[Samples]:
-            source, tasks = resident(split.x), []
-            for task, rows in enumerate(rows_by_task):
-                label, task_column = split.y[rows], np.full(len(rows), task)
-                default_group = label if self.new_classes else task_column
-                group = default_group if split.group is None else split.group[rows]
-                tags = torch.as_tensor(np.stack([outputs[task, label], label, task_column, group], 1), device=device)
-                tasks.append(Samples(source, torch.as_tensor(rows, device=device), tags, transforms, task))
-            return tasks
-
-        return TaskSequence(
-            spec,
-            views(dataset.train, [part.train for part in parts]),
-            views(dataset.test, [part.test for part in parts]),
-            task_names=[part.name for part in parts],
-            task_classes=[[dataset.classes[index] for index in part.classes] for part in parts],
-            encoding=encoding,
-            evaluated_on="validation" if self.validation else "test",
-            classes=dataset.classes,
-            positive_class=None if positive is None else dataset.classes[positive],
-            validation=views(dataset.train, validation_rows) if validation else None,
-        )
+    def _require_rows(self, part: Slice, rows: np.ndarray, kind: str, advice: str = "") -> None:
+        if not len(rows):
+            raise ConfigError(f"The task '{part.name}' of {self.name} has no {kind} samples.{advice}")
 
     def _require_a_choice(self, spec: Spec, parts: list[Slice]) -> None:
         for part, outputs in zip(parts, spec.task_outputs, strict=True):
@@ -158,50 +215,3 @@ class Scenario(Configurable, ABC):
                     f"The task '{part.name}' of {self.name} has one class, so in the {self.setting} setting any model "
                     "would score 100%. Use fewer tasks, or scenario.setting=class."
                 )
-
-    def _narrow(self, part: Slice, dataset: Dataset, held_out: np.ndarray | None, rng: np.random.Generator) -> Slice:
-        train, test = part.train, part.test
-        if held_out is not None:
-            train, test = train[~held_out[train]], test[held_out[test]]
-        if self.samples_per_task is not None:
-            train = train[stratified_mask(dataset.train.y[train], self.samples_per_task, rng)]
-        for kind, rows in [("training", train), ("validation" if self.validation else "test", test)]:
-            if not len(rows):
-                raise ConfigError(f"The task '{part.name}' of {self.name} has no {kind} samples.")
-        return replace(part, train=train, test=test)
-
-    def number_outputs(self, parts: list[Slice], n_classes: int) -> np.ndarray:
-        """(tasks, classes): the model output that stands for each class in each task."""
-        outputs = np.tile(np.arange(n_classes), (len(parts), 1))
-        if self.new_classes and self.setting == "domain":
-            if len(sizes := {len(part.classes) for part in parts}) > 1:
-                raise ConfigError(
-                    "In the domain setting all tasks share one set of outputs, so they need equally many "
-                    f"classes; these have {' or '.join(map(str, sorted(sizes)))}. Use the task or class setting."
-                )
-            outputs[:] = 0
-            for part in parts:
-                outputs[:, part.classes] = np.arange(len(part.classes))
-        elif not self.new_classes and self.setting != "domain":
-            outputs += n_classes * np.arange(len(parts))[:, None]
-        return outputs
-
-
-def _positive_index(dataset: Dataset, outputs: np.ndarray) -> int | None:
-    """The class that output 1 must stand for, where two classes have two outputs. Metrics count it as positive."""
-    if len(dataset.classes) != 2 or outputs.max() != 1:
-        return None
-    if dataset.groups is None:
-        return dataset.positive_index
-    return dataset.require_positive("The gaps between groups depend")
-
-
-def _per_channel(mean: Any, std: Any, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    if not {np.size(mean), np.size(std)} <= {1, channels}:
-        raise ConfigError(f"scenario.normalize takes [mean, std], each a number or {channels} of them.")
-    return tuple(np.ravel(mean).tolist()), tuple(np.ravel(std).tolist())
-
-
-def _resident(x: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """On the device, unless that would take half of its free memory: then each block is copied in its turn."""
-    return x if device.type == "cuda" and x.nbytes > torch.cuda.mem_get_info(device)[0] / 2 else x.to(device)

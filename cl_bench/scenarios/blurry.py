@@ -36,3 +36,7 @@ class Blurry(ClassSplit):
         )
         stages = np.split(rows[arrival.argsort()], np.cumsum(sizes)[:-1])
         return [replace(part, train=stage) for part, stage in zip(parts, stages, strict=True)]
+
+    def validation_rows(self, dataset: Dataset, parts: list[Slice], held_out: np.ndarray) -> list[np.ndarray]:
+        """As a task's test rows do, they have its own classes, at whatever stage they would have come."""
+        return [np.flatnonzero(held_out & np.isin(dataset.train.y, part.classes)) for part in parts]

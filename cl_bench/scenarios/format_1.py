@@ -88,7 +88,7 @@ def _split_again(dataset: _Stored, unsplit: Unsplit, is_test: np.ndarray) -> _St
     # Where each row of the file is now, among the training rows followed by the test rows.
     places = unsplit.joined(np.arange(n_train), np.arange(n_train, len(is_test)))
     chosen = (places[~is_test], places[is_test])
-    x = torch.cat([dataset.train.x, dataset.test.x])
+    x = torch.cat([dataset.train.x[:], dataset.test.x[:]])
     columns = {
         name: np.concatenate([getattr(dataset.train, name), getattr(dataset.test, name)])
         for name in ("y", "group", "task")

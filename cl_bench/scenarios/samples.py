@@ -1,6 +1,8 @@
 """Rows of data: a `Batch` holds them, and `Samples` is a view that makes batches on demand."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cl_bench.data.sources import Source
+from cl_bench.transforms.base import on_device
+
+__all__ = ["Batch", "Samples", "Transform", "on_device"]
+
 Transform = Callable[[Tensor], Tensor]
-
-
-def on_device(values: np.ndarray, device: torch.device) -> Tensor:
-    """For the draws of each step, which must not make the host wait until a GPU has caught up."""
-    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
 
 
 def _rows(column: Tensor | None, rows: slice | Tensor | np.ndarray) -> Tensor | None:
@@ -98,9 +100,9 @@ class Batch(_Tagged):
 
 @dataclass(frozen=True)
 class Samples(_Tagged):
-    """Chosen rows of a shared tensor. Each task's transform is applied per batch, so tasks copy no inputs."""
+    """Chosen rows of a shared source. Each task's transform is applied per batch, so tasks copy no inputs."""
 
-    source: Tensor
+    source: Tensor | Source
     rows: Tensor
     tags: Tensor
     transforms: tuple[Transform | None, ...]
@@ -113,7 +115,7 @@ class Samples(_Tagged):
     @property
     def row_bytes(self) -> int:
         """The size of one loaded input."""
-        return self.source[0].nbytes
+        return math.prod(self.source.shape[1:]) * self.source.dtype.itemsize
 
     def sample(self, count: int | None, rng: np.random.Generator) -> Self:
         """Up to `count` distinct rows in random order; None gives the view itself."""
@@ -121,30 +123,73 @@ class Samples(_Tagged):
 
     @staticmethod
     def concatenate(parts: Sequence["Samples"]) -> "Samples":
-        """Join views of the same split."""
+        """The rows of each view in turn, without loading any."""
+        first = parts[0]
+        if len({part.target is None for part in parts}) > 1:
+            raise ValueError("Rows that have a target cannot be joined with rows that have none.")
         tasks = {part.only_task for part in parts}
-        return replace(
-            parts[0],
-            rows=torch.cat([part.rows for part in parts]),
-            tags=torch.cat([part.tags for part in parts]),
-            only_task=tasks.pop() if len(tasks) == 1 else None,
-            target=None if parts[0].target is None else torch.cat([part.y for part in parts]),
-        )
+        only_task = tasks.pop() if len(tasks) == 1 else None
+        tags = torch.cat([part.tags for part in parts])
+        target = None if first.target is None else torch.cat([part.y for part in parts])
+        if all(part.source is first.source and part.transforms == first.transforms for part in parts):
+            rows = torch.cat([part.rows for part in parts])
+            return Samples(first.source, rows, tags, first.transforms, only_task, target)
+        return Samples(_Pooled(parts), torch.arange(len(tags), device=tags.device), tags, (), only_task, target)
+
+    def join(self, batch: Batch) -> "Samples":
+        """These rows and then the batch's, such as a memory's, as data to train on. The view is not loaded."""
+        return Samples.concatenate([self, batch.as_samples()])
 
     def load(self) -> Batch:
         """All rows as one batch, which shares no memory with the data set."""
-        x = self.source.index_select(0, self.rows.to(self.source.device)).to(self.tags.device)
-        if self.only_task is not None:
+        if isinstance(self.source, Tensor):
+            return self._batch(self.source.index_select(0, self.rows.to(self.source.device)))
+        return self._batch(self.source[self.rows.cpu().numpy()])
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """The rows in order, `size` at a time. Those on disk are read ahead, until the iterator is dropped."""
+        views = (self[start : start + size] for start in range(0, len(self), size))
+        if isinstance(self.source, Tensor):
+            yield from (view.load() for view in views)
+            return
+        with closing(self.source.chunks(self.rows.cpu().numpy(), size)) as chunks:
+            yield from (view._batch(x) for view, x in zip(views, chunks, strict=True))
+
+    def _batch(self, x: Tensor) -> Batch:
+        """From the source's rows for this view."""
+        x = x.to(self.tags.device)
+        if self.only_task is not None and self.transforms:
             transform = self.transforms[self.only_task]
             x = x if transform is None else transform(x)
         elif any(self.transforms):
             for task in self.task.unique().tolist():
-                if (transform := self.transforms[task]) is not None:
+                transform = self.transforms[task]
+                if transform is not None:
                     rows = (self.task == task).nonzero().squeeze(1)
                     x.index_copy_(0, rows, transform(x.index_select(0, rows)))
         target = None if self.target is None else self.target.clone()
         return Batch(x, self.tags.clone(), self.only_task, target=target)
 
-    def batches(self, size: int) -> Iterator[Batch]:
-        for start in range(0, len(self), size):
-            yield self[start : start + size].load()
+
+class _Pooled(Source):
+    """Views of different sources, end to end. Each row comes as its own view would load it."""
+
+    def __init__(self, parts: Sequence[Samples]) -> None:
+        forms = {(tuple(part.source.shape[1:]), part.source.dtype) for part in parts}
+        if len(forms) > 1:
+            raise ValueError(f"Only raw rows of one shape and type can be joined, not {forms}.")
+        [(row_shape, self.dtype)] = forms
+        self.parts = parts
+        self.starts = np.cumsum([0, *map(len, parts)])
+        self.shape = (int(self.starts[-1]), *row_shape)
+        self.workers = max((part.source.workers for part in parts if isinstance(part.source, Source)), default=0)
+
+    def read(self, rows: np.ndarray) -> Tensor:
+        device = self.parts[0].tags.device
+        x = torch.empty(len(rows), *self.shape[1:], dtype=self.dtype, device=device)
+        owners = self.starts.searchsorted(rows, side="right") - 1
+        for owner in np.unique(owners):
+            places = np.flatnonzero(owners == owner)
+            view = self.parts[owner][on_device(rows[places] - self.starts[owner], device)]
+            x.index_copy_(0, on_device(places, device), view.load().x)
+        return x

@@ -76,7 +76,8 @@ class Coloured(Scenario):
         def tinted(split: Split) -> Split:
             task, y = rng.permutation(len(split)) % len(self.ties), (2 * split.y >= len(dataset.classes)).astype(int)
             colour = np.where(rng.random(len(split)) < self.ties[task], y, 1 - y)
-            return Split(split.x * torch.eye(3, dtype=split.x.dtype)[colour][:, :, None, None], y, colour, task)
+            tints = torch.eye(3, dtype=split.x.dtype)[colour]
+            return Split(split.x[:] * tints[:, :, None, None], y, colour, task)
 
         train, test = tinted(dataset.train), tinted(dataset.test)
         return replace(

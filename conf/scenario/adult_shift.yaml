@@ -12,6 +12,7 @@ scenario:
   removed: 0.75
   validation: 0.0
   samples_per_task: null
+  test_samples_per_task: null
 
 budget:
   epochs: 5

@@ -7,5 +7,8 @@ scenario:
   task_order: null # the tasks' names, or file; null: the order that the names state
   validation: 0.0
   samples_per_task: null
+  test_samples_per_task: null
   normalize: null # [mean, std], applied to pixels in 0..1
   augment: false
+  train_transform: null # such as [crop_and_flip,{colour_jitter:{brightness:0.25}}]
+  eval_transform: null # such as [{resize:256},{centre_crop:224}]
