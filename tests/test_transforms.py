@@ -47,7 +47,9 @@ def few(digits, **options):
     return ClassSplit(digits, [2, 2], setting="class", samples_per_task=40, test_samples_per_task=20, **options)
 
 
-@given(st.integers(0, 999), st.integers(1, 30), st.integers(2, 30), st.sampled_from(["bilinear", "bicubic"]))
+@given(
+    st.integers(0, 999), st.integers(1, 30), st.sampled_from([2, 9, 30, 400]), st.sampled_from(["bilinear", "bicubic"])
+)
 def test_a_resized_crop_is_torchvisions(seed, height, width, interpolation):
     x = pictures(4, (3, 17, 23), seed) / 255
     crop = ResizedCrop((height, width), interpolation=interpolation)

@@ -191,5 +191,10 @@ class _Pooled(Source):
         for owner in np.unique(owners):
             places = np.flatnonzero(owners == owner)
             view = self.parts[owner][on_device(rows[places] - self.starts[owner], device)]
-            x.index_copy_(0, on_device(places, device), view.load().x)
+            if isinstance(view.source, Tensor):
+                batch = view.load()
+            else:
+                # `load` would start workers of its own, and this may be one.
+                batch = view._batch(view.source.read(view.rows.cpu().numpy()))
+            x.index_copy_(0, on_device(places, device), batch.x)
         return x

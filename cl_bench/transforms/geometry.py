@@ -14,6 +14,8 @@ from cl_bench.transforms.base import BatchTransform, on_device, per_image, unit_
 
 _LONGEST_SIDE = 4096
 _ATTEMPTS = 10
+_MOST_PIXELS_BY_MATRIX = 64 * 64
+"""On a CPU, larger images are resized faster one by one than by a product of matrices."""
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -80,20 +82,33 @@ class ResizedCrop(BatchTransform):
 
     def __call__(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         count, _, height, width = images.shape
-        new_height, new_width = np.broadcast_to(self.size or (height, width), 2).tolist()
-        boxes = self.boxes(count, height, width, rng).astype(np.float32)
-        top, left, box_height, box_width = on_device(boxes, images.device)
-        down = _resampling(top, box_height, height, new_height, self.interpolation)
-        across = _resampling(left, box_width, width, new_width, self.interpolation)
+        size = np.broadcast_to(self.size or (height, width), 2).tolist()
+        boxes = self.boxes(count, height, width, rng)
+        large = max(height * width, size[0] * size[1]) > _MOST_PIXELS_BY_MATRIX
+        resize = self._one_by_one if large and images.is_cpu and count else self._by_matrix
         with torch.autocast(images.device.type, enabled=False):
-            crops = down[:, None] @ unit_floats(images) @ across[:, None].mT
+            return resize(images, boxes, size)
+
+    def _one_by_one(self, images: Tensor, boxes: np.ndarray, size: list[int]) -> Tensor:
+        from torchvision.transforms.v2.functional import resized_crop
+
+        mode = InterpolationMode(self.interpolation)
+        crops = [resized_crop(image, *box, size, mode) for image, box in zip(images, boxes.T.tolist(), strict=True)]
+        return unit_floats(torch.stack(crops))
+
+    def _by_matrix(self, images: Tensor, boxes: np.ndarray, size: list[int]) -> Tensor:
+        top, left, height, width = on_device(boxes.astype(np.float32), images.device)
+        down = _resampling(top, height, images.shape[2], size[0], self.interpolation)
+        across = _resampling(left, width, images.shape[3], size[1], self.interpolation)
+        crops = down[:, None] @ unit_floats(images) @ across[:, None].mT
         # The cubic overshoots at edges.
         return crops.clamp_(0, 1) if images.dtype == torch.uint8 else crops
 
     def boxes(self, count: int, height: int, width: int, rng: np.random.Generator) -> np.ndarray:
         """(4, count): tops, lefts, heights and widths. Each is the first of ten tries that fits, else the middle."""
         areas = height * width * rng.uniform(*self.scale, (count, _ATTEMPTS))
-        ratios = np.exp(rng.uniform(*np.log(self.ratio).tolist(), size=(count, _ATTEMPTS)))
+        narrowest, widest = np.log(self.ratio)
+        ratios = np.exp(rng.uniform(narrowest, widest, (count, _ATTEMPTS)))
         tries = np.rint(np.sqrt([areas / ratios, areas * ratios]))
         whole = np.array([[height], [width]])
         fits = np.all((tries > 0) & (tries <= whole[..., None]), axis=0)
