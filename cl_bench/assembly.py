@@ -94,7 +94,7 @@ def _cut_short(scenario: Scenario, train: TrainSettings, batches: int) -> TrainS
         return train
     rows = batches * train.batch_size
     scenario.samples_per_task = min(scenario.samples_per_task or rows, rows)
-    scenario.test_samples_per_task = min(getattr(scenario, "test_samples_per_task", None) or rows, rows)
+    scenario.test_samples_per_task = min(scenario.test_samples_per_task or rows, rows)
     return train.model_copy(update={"steps": batches, "epochs": None, "min_steps": None, "first": None})
 
 

@@ -13,8 +13,8 @@ from cl_bench.dotted import set_value
 from cl_bench.errors import DataError
 from cl_bench.models.weights import layer_settings, tensor_fingerprint, tensors_of
 from cl_bench.plugin_code import is_built_in
+from cl_bench.results.config_keys import TRAINERS_VIEWS
 from cl_bench.results.format_1 import is_early
-from cl_bench.results.identity import TRAINERS_VIEWS
 from cl_bench.results.provenance import environment
 from cl_bench.results.record import Record, is_online, new_record
 from cl_bench.results.task_record import task_rows

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_bench.data.array_inputs import as_inputs
-from cl_bench.data.image_files import decode
+from cl_bench.data.image_source import ImageFiles
 from cl_bench.errors import ConfigError, DataError
 from cl_bench.models import Classifier
 from cl_bench.results.record import FILE_NAME, Record, RecordedRun, read_record
@@ -135,7 +135,7 @@ class Result(RecordedRun):
         inputs = self._inputs(x)
         with self.model.evaluating(), torch.no_grad():
             for part in inputs.split(self.model.rows_per_pass):
-                yield self.learner.scores(part.to(spec.device), task)
+                yield self.learner.scores(spec.evaluation_inputs(part.to(spec.device)), task)
 
     def _inputs(self, x: Any) -> Tensor:
         if self.record.get("encoding"):
@@ -150,11 +150,10 @@ class Result(RecordedRun):
         elif hasattr(x, "columns"):
             x = x.to_numpy(copy=True)
         spec = self.learner.spec
-        images = len(spec.input_shape) == 3 and (spec.pixels or spec.pixel_ranges)
+        images = len(spec.input_shape) == 3 and spec.input_kind == "pixels"
         if images and isinstance(x, list) and x and all(isinstance(item, str | Path) for item in x):
-            channels, height, width = spec.input_shape
             files = [str(Path(file).expanduser()) for file in x]
-            x = np.stack([decode(file, (height, width), channels == 1, spec.pixel_ranges) for file in files])
+            x = ImageFiles(files, spec.input_shape, spec.pixel_ranges, spec.whole_pictures)[:]
             spec = replace(spec, pixel_ranges=None)  # They are scaled already.
         try:
             given = torch.as_tensor(x)
@@ -163,7 +162,7 @@ class Result(RecordedRun):
                 f"predict takes an array, a tensor, a DataFrame or a list of image files ({error})."
             ) from error
         values = given.float() if given.is_floating_point() else given
-        x = as_inputs(values.numpy(force=True), spec.pixels, spec.input_shape, spec.pixel_ranges)
+        x = as_inputs(values.numpy(force=True), spec.pixels, spec.input_shape, spec.pixel_ranges, spec.declared_kind)
         if tuple(x.shape[1:]) != spec.input_shape:
             raise ConfigError(
                 f"predict takes a batch of inputs of shape {spec.input_shape}, not {tuple(given.shape[1:])}."
@@ -180,6 +179,7 @@ def load_run(
     model: Backbone | None = None,
     strategy: Strategies | None = None,
     device: torch.device | str = "cpu",
+    eval_transform: Any = None,
 ) -> Result:
     """Open a run's record and its predictor as of the last finished task. The data is not needed.
 
@@ -197,6 +197,7 @@ def load_run(
         backbone = model if model is not None else lambda: _rebuild(config["model"], nn.Module, "model")
         members = strategy or {name: _rebuild(node, Strategy, "strategy") for name, node in config["strategy"].items()}
         spec, settings = Spec(**state["spec"], device=device), TrainSettings.parse(config["train"])
+        spec = spec.with_eval_transform(eval_transform)
         composite = Composite(copy.deepcopy(members))
         take_recorded_options(composite, config["strategy"])
         with globals_preserved(device):

@@ -49,7 +49,7 @@ def test_matrix_and_backward_transfer_agree_with_avalanches_metrics(classic):
         model.head.stage = stage
         found = theirs.eval(benchmark.test_stream)
         column = [found[f"Top1_Acc_Exp/eval_phase/test_stream/Task000/Exp{task:03}"] for task in range(5)]
-        assert column == pytest.approx([row[stage] for row in result.record["accuracy_matrix"]])
+        assert column == pytest.approx([row[stage] or 0 for row in result.record["accuracy_matrix"]])
     assert found["StreamBWT/eval_phase/test_stream"] == pytest.approx(result.metrics["backward_transfer"])
 
 

@@ -7,6 +7,7 @@ from torch import nn
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import MLP
+from cl_bench.models.expert_switch import ExpertSwitch
 from cl_bench.models.lora import LoRALayer
 from cl_bench.scenarios import ClassSplit, Permuted, Rotated
 from cl_bench.strategies import GPM, Cumulative, Frozen, GDumb, Joint, LoRA, LwF, PackNet, Progressive, Separate
@@ -42,8 +43,8 @@ def test_old_logits_never_move_despite_batchnorm_momentum_and_weight_decay(digit
 
 @pytest.mark.parametrize("base", [nn.Linear(6, 4), nn.Conv2d(6, 4, 3, stride=2, padding=1, groups=2)])
 def test_an_adapter_starts_as_no_change_and_learns_from_the_first_step(base):
-    layer = LoRALayer(base.requires_grad_(False), range(1), rank=2, scale=2.0)
-    layer.active, x = "0", torch.randn(3, 6, 6, 6)
+    layer = LoRALayer(base.requires_grad_(False), range(1), rank=2, scale=2.0, switch=ExpertSwitch())
+    x = torch.randn(3, 6, 6, 6)
     assert torch.equal(layer(x), base(x))
     layer(x).square().sum().backward()
     torch.optim.SGD(layer.adapter.parameters(), lr=0.01).step()
@@ -121,15 +122,14 @@ def test_lora_keeps_what_a_subclass_of_a_layer_does():
             return self._conv_forward(nn.functional.pad(x, (0, 1, 0, 1)), self.weight / self.weight.std(), self.bias)
 
     base, x = Standardised(2, 3, 2), torch.randn(4, 2, 5, 5)
-    layer = LoRALayer(base, range(1), rank=2, scale=1)
-    layer.active = "0"
+    layer = LoRALayer(base, range(1), rank=2, scale=1, switch=ExpertSwitch())
     assert torch.equal(layer(x), base(x))
     layer(x).square().sum().backward()
     assert layer.adapter.up.grad.any()
 
 
 def test_an_orthogonal_adapter_with_no_directions_left_is_not_wiped_out():
-    layer = LoRALayer(nn.Linear(4, 3), range(3), rank=2, scale=1)
+    layer = LoRALayer(nn.Linear(4, 3), range(3), rank=2, scale=1, switch=ExpertSwitch())
     for task in range(3):
         layer.avoid_earlier(task)
     first, second, third = (adapter.down for adapter in layer.adapters.values())

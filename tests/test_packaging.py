@@ -14,6 +14,7 @@ LAYERS = [
     "tables",
     "data",
     "objectives",
+    "transforms",
     "scenarios",
     "models",
     "strategies",

@@ -156,8 +156,8 @@ def test_signals_exit_non_zero_and_save_the_place(number, status):
     assert (process.returncode, error.count("\n"), records()[0]["status"]) == (status, 1, "failed"), error
     assert "resume=true" in error
     [saved] = [torch.load(path, weights_only=True) for path in Path("outputs").glob("*/checkpoint*")]
-    assert saved["format"] == 1
-    assert saved["step"] > 0
+    assert saved["format"] == 2
+    assert saved["fit"]["step"] > 0
 
 
 def test_sigkill_at_random_moments():

@@ -129,8 +129,8 @@ def test_callbacks_and_schedules_start_afresh_with_each_task(digits):
     class Rates(Callback):
         seen: ClassVar = []
 
-        def on_train_batch_end(self, trainer, *_):
-            self.seen.append((trainer.global_step, trainer.optimizers[0].param_groups[0]["lr"]))
+        def on_before_optimizer_step(self, trainer, *_):
+            self.seen.append((trainer.global_step + 1, trainer.optimizers[0].param_groups[0]["lr"]))
 
     impatient = EarlyStopping("train_loss", min_delta=100, patience=2)
     assert steps_of(
@@ -143,7 +143,7 @@ def test_callbacks_and_schedules_start_afresh_with_each_task(digits):
         train={"steps": 2, "schedule": "cosine"},
         trainer={"callbacks": [Rates()]},
     )
-    assert Rates.seen == [(1, 0.1), (2, 0.05)] * 2
+    assert Rates.seen == [(1, 0.1), (2, 0.05), (3, 0.1), (4, 0.05)]
 
 
 def test_gradients_are_clipped(digits):
@@ -208,7 +208,7 @@ def test_weights_that_turn_nan_in_the_last_step_fail_the_run(digits):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"trainer": {"devices": 2}}, "one device"),
+        ({"trainer": {"num_nodes": 2}}, "torchrun"),
         ({"trainer": {"max_epochs": 2}}, "train.epochs"),
         ({"trainer": {"precision": "64"}}, "is not one of"),
         ({"trainer": {"accelerator": "abacus"}}, "abacus"),

@@ -49,7 +49,7 @@ def wrap(classifier: Classifier, spec: Spec) -> SharedHeadModel:
 
 def minibatch(batch: Batch, x: Tensor, spec: Spec) -> list[Tensor]:
     """Avalanche's (x, y, task label), in which the label is 0 unless the task's identity is given."""
-    return [as_float(x), batch.y, batch.task if spec.setting == "task" else torch.zeros_like(batch.y)]
+    return [as_float(spec.prepare(x)), batch.y, batch.task if spec.setting == "task" else torch.zeros_like(batch.y)]
 
 
 def experience(batch: Batch, index: int, spec: Spec) -> SimpleNamespace:

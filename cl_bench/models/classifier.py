@@ -67,6 +67,8 @@ class Classifier(nn.Module):
         self.widest_activation = sizes.widest
         rows = min(max(_FLOATS_PER_PASS // sizes.widest, 32), 1024)
         self.rows_per_pass = rows * (8 if spec.device.type == "cuda" else 1)
+        self.objective = spec.objective
+        self.prepare = spec.prepare
         self.scaling = Scaling(spec)
         self.augmented = spec.augmented
         self.experts = None
@@ -105,7 +107,7 @@ class Classifier(nn.Module):
         return self.head.output(sharded(self.features, x, task), task)
 
     def features(self, x: Tensor, task: TaskId = None, cached: bool = True) -> Tensor:
-        """The backbone's output for raw inputs. Only a backbone with experts reads `task`."""
+        """The backbone's output for raw or transformed inputs. Only a backbone with experts reads `task`."""
         # An augmented sample never comes again.
         if self.cache is not None and cached and not (self.training and self.augmented):
             return self.cache.features(x, self._compute_features)
@@ -114,7 +116,7 @@ class Classifier(nn.Module):
         return self._compute_features(x, task)
 
     def _compute_features(self, x: Tensor, task: TaskId = None) -> Tensor:
-        x = self.scaling(x)
+        x = self.scaling(self.prepare(x))
         features = self.backbone(x) if self.experts is None else self.experts.run(self.backbone, x, task)
         return features.flatten(1)
 

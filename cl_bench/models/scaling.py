@@ -17,7 +17,7 @@ class Scaling:
     def __init__(self, spec: Spec) -> None:
         self.statistics: tuple[Tensor, Tensor] | None = None
         if spec.normalize is not None:
-            by_channel = (-1, *[1] * (len(spec.input_shape) - 1))
+            by_channel = (-1, *[1] * (len(spec.model_input_shape) - 1))
             mean, std = (torch.tensor(values, device=spec.device).view(by_channel) for values in spec.normalize)
             self.statistics = mean, std
             self.byte_statistics = 255 * mean, 255 * std

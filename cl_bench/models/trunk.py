@@ -131,7 +131,7 @@ def take_apart(module: nn.Module, spec: Spec, rule: ClassifierRule) -> tuple[Tru
         counts = (spec.n_outputs, spec.n_classes, getattr(module, "num_classes", None))
         final = find_classifier(trunk, found, _PROBE_ROWS, counts) or bare_linear(trunk, found)
     if getattr(module, "normalizes_inputs", False) and rule != "legacy":
-        feed = replace(feed, unit_range=not (spec.pixels or spec.pixel_ranges))
+        feed = replace(feed, unit_range=spec.input_kind != "pixels")
     trunk.feed = None if feed == Feed() else feed
     trunk.auxiliary = tuple(part for part in trunk.modules() if isinstance(part, GoogLeNet | Inception3))
     widest = found.widest // _PROBE_ROWS
@@ -151,14 +151,14 @@ def take_apart(module: nn.Module, spec: Spec, rule: ClassifierRule) -> tuple[Tru
 
 def _fit_feed(trunk: Trunk, spec: Spec, rule: ClassifierRule) -> tuple[Feed, Trace]:
     """The first form of the inputs that the module turns into rows, or else the first that it takes at all."""
-    shape = spec.input_shape
+    shape = spec.model_input_shape
     grey = len(shape) == 3 and shape[0] == 1
     # A Conv2d would take a batch without channels for one image.
     may_drop = grey and rule != "legacy" and not any(isinstance(part, nn.Conv2d) for part in trunk.modules())
     taken = []
     errors: dict[tuple[int, ...], Exception] = {}
     for drops_channel in (False, True) if may_drop else (False,):
-        for integers in (False, True):
+        for integers in (True,) if spec.input_kind == "tokens" else (False, True):
             feed = Feed(drops_channel, integers)
             # The id 0 is often padding, and a sequence of nothing else may be refused.
             x = feed(torch.full((_PROBE_ROWS, *shape), float(integers), device="cpu"))
@@ -180,9 +180,10 @@ def _fit_feed(trunk: Trunk, spec: Spec, rule: ClassifierRule) -> tuple[Feed, Tra
 
 
 def _scale_of_ids(spec: Spec) -> tuple[float, float] | None:
-    if spec.normalize is not None or spec.augmented:
+    if spec.normalize is not None or spec.augmented or spec.pipeline is not None:
         raise ConfigError(
-            "The model takes ids, which scenario.normalize and scenario.augment would garble. Unset them."
+            "The model takes ids, which scenario.normalize and scenario.augment would garble, as any transform would. "
+            "Unset them."
         )
     ranges = spec.pixel_ranges or {}
     return ranges.get("byte", (0.0, 255.0)) if spec.pixels else ranges.get("integer")

@@ -21,8 +21,10 @@ PATH_KEYS = {"dataset.path": "data", "stream.path": "data", "model.checkpoint": 
 
 INCIDENTAL = {
     "data_dir",
+    "dataset.cache",
     "dataset.data_dir",
     "dataset.download",
+    "dataset.workers",
     "download",
     "figures",
     "objective",

@@ -35,5 +35,4 @@ class EWC(QuadraticPenalty):
 
     def end_task(self, model: Classifier, task: Task) -> None:
         data = task.train.sample(self.samples, self.rng)
-        fisher = fisher_diagonal(model, data, self.fisher, self.rng, self.spec.objective)
-        self.consolidate(model, fisher, self.decay)
+        self.consolidate(model, fisher_diagonal(model, data, self.fisher, self.rng), self.decay)

@@ -57,9 +57,9 @@ class Phase:
                 raise ConfigError(f"The phase {self.name} has {option}={value!r}, which is not a whole number above 0.")
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Step:
-    """One update. A strategy reads it, and answers through what its hooks return."""
+    """One update of the weights, as the hooks see it."""
 
     task: Task
     phase: str
@@ -90,6 +90,10 @@ class Step:
     def logits(self) -> Tensor:
         """A column for every output of the scenario."""
         return self.output.logits
+
+    @logits.setter
+    def logits(self, logits: Tensor) -> None:
+        self.output = Output(self.output.features, logits, self.output.extras)
 
 
 def merge_steps(steps: Sequence[Step]) -> Step:

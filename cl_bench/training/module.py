@@ -133,10 +133,11 @@ class ContinualModule(LightningModule):
             optimizer=fit.optimizer,
             log=fit.new_log(),
         )
-        # Only here is a step written to, as a copy would cost a hundredth of a small one.
-        object.__setattr__(step, "output", fit.strategy.forward(fit.learner.model, step))
+        step.output = fit.strategy.forward(fit.learner.model, step)
         terms = fit.strategy.loss(fit.learner.model, step)
-        loss = task_loss = self._task_loss(step, terms.pop("task", None), terms.pop("sample_weight", batch.weight))
+        if "sample_weight" in terms:
+            step.batch = replace(step.batch, weight=terms.pop("sample_weight"))
+        loss = task_loss = self._task_loss(step, terms.pop("task", None))
         for term in terms.values():
             loss = loss + term
         terms = {"task_loss": task_loss, **terms} if terms else {}
@@ -144,7 +145,9 @@ class ContinualModule(LightningModule):
             step.log.update({name: value.detach() for name, value in {"loss": loss, **terms}.items()})
         return step, loss, terms
 
-    def _task_loss(self, step: Step, per_sample: Tensor | None, weight: Tensor | None) -> Tensor:
+    def _task_loss(self, step: Step, per_sample: Tensor | None) -> Tensor:
+        """The weighted mean of the objective's loss, or of what a strategy has put in its place."""
+        weight = step.batch.weight
         if per_sample is None:
             logits, targets = step.output.for_loss(step.batch.y)
             if weight is None:

@@ -35,7 +35,7 @@ def timed(case: str, scenario: Scenario, strategy: Strategy, **train: int) -> di
 def main() -> None:
     digits, rows = mnist(), []
     few_tests = replace(digits, test=Split(digits.test.x[:200], digits.test.y[:200]))
-    tenfold = replace(digits, train=Split(digits.train.x.repeat(10, 1, 1, 1), np.tile(digits.train.y, 10)))
+    tenfold = replace(digits, train=Split(digits.train.x[:].repeat(10, 1, 1, 1), np.tile(digits.train.y, 10)))
     timed("warm-up", ClassSplit(digits), Naive())
     cases: list[tuple[Strategy, str]] = [(EWC(10), "task"), (Replay(), "domain"), (Replay(), "task"), (LoRA(), "task")]
     for strategy, setting in cases:

@@ -27,7 +27,7 @@ def cifar_sample(path: str) -> list[Any]:
     sample, sets = npz(path), []  # type: ignore[arg-type]
     for split in (sample.train, sample.test):
         images: Any = object.__new__(datasets.CIFAR10)
-        images.data, images.targets = split.x.permute(0, 2, 3, 1).contiguous().numpy(), split.y.tolist()
+        images.data, images.targets = split.x[:].permute(0, 2, 3, 1).contiguous().numpy(), split.y.tolist()
         images.transform = images.target_transform = None
         sets.append(images)
     return sets

@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from cl_bench import data as readers
 from cl_bench.models import CNN, ResNet18
-from cl_bench.scenarios.augmentation import crop_and_flip
+from cl_bench.transforms.geometry import crop_and_flip
 from timing.workloads import ANGLES, MEMORY, WORKLOADS
 
 
@@ -47,7 +47,7 @@ def main(name: str, cifar_path: str | None = None) -> None:
     started, work, rng = time.perf_counter(), WORKLOADS[name], np.random.default_rng(0)
     cifar = work.scenario == "split_cifar10"
     data = readers.npz(Path(cifar_path)) if cifar_path else getattr(readers, work.dataset)()
-    splits = [(split.x, torch.from_numpy(split.y)) for split in (data.train, data.test)]
+    splits = [(split.x[:], torch.from_numpy(split.y)) for split in (data.train, data.test)]
     if work.scenario == "rotated_mnist":
         train, test = ([(x.rot90(angle // 90, (2, 3)).contiguous(), y) for angle in ANGLES] for x, y in splits)
     else:
