@@ -8,15 +8,19 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cl_bench import strategies
 from cl_bench.cli.catalog import read_catalog
 from cl_bench.data.location import data_folder
 from cl_bench.results.record import Record
 from sweeping import CIFAR_SAMPLE, OPTIMIZERS, chance, least_learned, score, sweep
 
-REHEARSING = {"replay", "der", "derpp", "er_ace", "agem", "gem", "gdumb", "icarl"}
+REHEARSING = {"replay", "der", "derpp", "er_ace", "agem", "gem", "gdumb", "icarl", "wa", "bic", "generative_replay"}
 NO_BETTER_THAN_NAIVE = {
     ("agem", "class"),  # It only keeps the loss on old classes from rising at first order, and never lowers it.
     ("gdumb", "domain"),  # It learns from its memory alone, which can be less than what naive keeps.
+}
+DECLARED_SETTINGS = {
+    kind.name: kind.settings for kind in (strategies.WA, strategies.BiC, strategies.GenerativeReplay)
 }
 NEED_GROUPS = {"group_dro", "group_reweight"}
 WITHOUT_BOUNDARIES = {
@@ -82,8 +86,11 @@ PARTS = {
 }
 
 
-def methods_for(cell: str) -> list[str]:
+def methods_for(cell: str, setting: str) -> list[str]:
     methods = set(read_catalog({})["strategy"]) - {"avalanche"}
+    methods -= {name for name, settings in DECLARED_SETTINGS.items() if setting not in settings}
+    if "scenario=toy" in cell or "_shift" in cell:
+        methods -= {"generative_replay"}  # The inputs do not lie between 0 and 1, and it says so.
     if "blurry" in cell:
         methods &= WITHOUT_BOUNDARIES
     if "model=linear" in cell or "_shift" in cell:
@@ -110,9 +117,13 @@ def fault_of(record: Record, naive: Record, cumulative: Record) -> str | None:
 
 def check(cell: str, output_dir: Path, methods: list[str] | None = None) -> dict[str, str | None]:
     """Each method's fault in one cell of the grid, or None."""
-    chosen = [name for name in methods_for(cell) if methods is None or name in ("naive", "cumulative", *methods)]
-    job = f"{cell.format(data_dir=data_folder(None))} scenario.validation=0.2 seed=200 strategy={','.join(chosen)}"
-    records = {record["strategy"]: record for record in sweep(job, output_dir)}
+    job = f"{cell.format(data_dir=data_folder(None))} scenario.validation=0.2 seed=200"
+    records = {record["strategy"]: record for record in sweep(f"{job} strategy=naive,cumulative", output_dir)}
+    suited = methods_for(cell, records["naive"]["setting"])
+    chosen = [name for name in suited if methods is None or name in (*records, *methods)]
+    others = [name for name in chosen if name not in records]
+    if others:
+        records |= {record["strategy"]: record for record in sweep(f"{job} strategy={','.join(others)}", output_dir)}
     return {name: fault_of(records[name], records["naive"], records["cumulative"]) for name in chosen}
 
 

@@ -3,12 +3,14 @@
 from cl_bench.strategies.agem import AGEM
 from cl_bench.strategies.base import Phase, Step, Strategy, Task
 from cl_bench.strategies.baselines import Cumulative, Joint, Naive
+from cl_bench.strategies.bic import BiC
 from cl_bench.strategies.der import DER, DERPP
 from cl_bench.strategies.er_ace import ERACE
 from cl_bench.strategies.ewc import EWC
 from cl_bench.strategies.frozen import Frozen
 from cl_bench.strategies.gdumb import GDumb
 from cl_bench.strategies.gem import GEM
+from cl_bench.strategies.generative_replay import GenerativeReplay
 from cl_bench.strategies.gpm import GPM
 from cl_bench.strategies.group_dro import GroupDRO
 from cl_bench.strategies.group_reweight import GroupReweight
@@ -25,6 +27,7 @@ from cl_bench.strategies.ridge import Ridge
 from cl_bench.strategies.separate import Separate
 from cl_bench.strategies.si import SI
 from cl_bench.strategies.slda import SLDA
+from cl_bench.strategies.wa import WA
 
 __all__ = [
     "AGEM",
@@ -39,9 +42,12 @@ __all__ = [
     "NCM",
     "SI",
     "SLDA",
+    "WA",
+    "BiC",
     "Cumulative",
     "Frozen",
     "GDumb",
+    "GenerativeReplay",
     "GroupDRO",
     "GroupReweight",
     "ICaRL",

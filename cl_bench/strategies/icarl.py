@@ -5,20 +5,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one
 
 from cl_bench.models import MASKED, Classifier
 from cl_bench.options import checked
-from cl_bench.scenarios import Samples, Spec
 from cl_bench.strategies.base import Step, Task
-from cl_bench.strategies.default import Default
-from cl_bench.strategies.parts.distillation import Distilling
-from cl_bench.strategies.parts.herding import add_exemplars, unit_features
-from cl_bench.strategies.parts.memory import Memory
+from cl_bench.strategies.parts.exemplars import WithExemplars
+from cl_bench.strategies.parts.herding import unit_features
 
 
-def _enough_room(icarl: "ICaRL") -> int:
-    classes = sum(map(len, icarl.spec.task_outputs))
-    return max(500, classes) if icarl.per_class is None else icarl.per_class * classes
-
-
-class ICaRL(Distilling):
+class ICaRL(WithExemplars):
     """Herded exemplars, distillation through sigmoids, and prediction by the nearest mean of exemplars.
 
     Rebuffi et al. 2017, "iCaRL: incremental classifier and representation learning". The classes seen so
@@ -30,8 +22,6 @@ class ICaRL(Distilling):
     samples are trained on their labels, and each task's classes have means of their own.
     """
 
-    capacity = Default[int](_enough_room)
-    roles = frozenset({"chooses_data", "replaces_loss"})
     means: Tensor | None = None
     scores_are_logits = False
 
@@ -42,18 +32,12 @@ class ICaRL(Distilling):
         per_class: PositiveInt | None = None,
         temperature: PositiveFloat = 1.0,
     ) -> None:
-        self.capacity = capacity
-        self.per_class = per_class
-        self.temperature = temperature
-
-    def setup(self, model: Classifier, spec: Spec) -> None:
-        self.memory = Memory(self.capacity)
-
-    def begin_task(self, model: Classifier, task: Task, data: Samples) -> Samples:
-        return data.load().join(self.memory.contents()).as_samples() if self.memory else data
+        super().__init__(capacity, per_class, temperature)
 
     def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:
-        spec, batch, now = self.spec, step.batch, step.task.index
+        spec = self.spec
+        batch = step.batch
+        now = step.task.index
         targets = one_hot(batch.y, spec.n_outputs).float()
         if self.teacher is not None:
             taught = spec.seen_mask[now - 1] & (~spec.task_mask[now] | (batch.task < now).unsqueeze(1))
@@ -64,7 +48,6 @@ class ICaRL(Distilling):
 
     def end_task(self, model: Classifier, task: Task) -> None:
         super().end_task(model, task)
-        add_exemplars(self.memory, model, task.train, self.per_class)
         exemplars = self.memory.contents()
         classes, index = (exemplars.task * self.spec.n_outputs + exemplars.y).unique(return_inverse=True)
         features = unit_features(model, exemplars.as_samples())

@@ -8,7 +8,7 @@ from cl_bench.models.heads import TaskHeads
 from cl_bench.options import checked
 from cl_bench.strategies.base import Step
 from cl_bench.strategies.default import Default
-from cl_bench.strategies.parts.distillation import Distilling
+from cl_bench.strategies.parts.distillation import Distilling, distillation_loss
 
 
 class LwF(Distilling):
@@ -42,11 +42,8 @@ class LwF(Distilling):
         old_tasks = step.task.index
         targets = self._old_logits(self.teacher, self.teacher.features(step.x), old_tasks)
         logits = self._old_logits(model, step.features, old_tasks)
-        # In half precision, a masked logit over a low temperature would overflow.
-        targets = targets.float()
-        logits = logits.float()
-        distillation = -((targets / self.temperature).softmax(-1) * (logits / self.temperature).log_softmax(-1)).sum(-1)
-        return {"distillation": self.strength * (old_tasks if self.per_old_task else 1) * distillation.mean()}
+        weight = self.strength * (old_tasks if self.per_old_task else 1)
+        return {"distillation": weight * distillation_loss(logits, targets, self.temperature)}
 
     def _old_logits(self, model: Classifier, features: Tensor, old_tasks: int) -> Tensor:
         if isinstance(model.head, TaskHeads):
