@@ -19,9 +19,7 @@ NO_BETTER_THAN_NAIVE = {
     ("agem", "class"),  # It only keeps the loss on old classes from rising at first order, and never lowers it.
     ("gdumb", "domain"),  # It learns from its memory alone, which can be less than what naive keeps.
 }
-DECLARED_SETTINGS = {
-    kind.name: kind.settings for kind in (strategies.WA, strategies.BiC, strategies.GenerativeReplay)
-}
+DECLARED_SETTINGS = {kind.name: kind.settings for kind in (strategies.WA, strategies.BiC, strategies.GenerativeReplay)}
 NEED_GROUPS = {"group_dro", "group_reweight"}
 WITHOUT_BOUNDARIES = {
     "naive",

@@ -99,7 +99,7 @@ def test_conformance(strategy):
 def test_a_stored_run_opens_with_its_generator(digits, head, trainer):
     scenario = split(digits, augment=True, normalize=[0.5, 0.25])
     result = quick_run(scenario, GenerativeReplay(**SMALL), batchnorm_net, train={**FEW, "head": head}, trainer=trainer)
-    stored = load_run(result.folder)
+    stored = load_run(result.folder, batchnorm_net)
     assert same_state(stored.learner.strategy.state_dict(), result.learner.strategy.state_dict())
     x = digits.test.x[:20]
     expected = result.model.eval()(x)[:, :6].softmax(1).numpy(force=True)

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
-from cl_bench import Strategy, load_run
+from cl_bench import load_run
+from cl_bench.data import Dataset, Split
 from cl_bench.errors import ConfigError
 from cl_bench.models import MASKED
-from cl_bench.scenarios import Batch, ClassSplit
+from cl_bench.scenarios import Batch, ClassSplit, Given
 from cl_bench.strategies import EWC, WA, BiC, ICaRL, LoRA, Replay
 from cl_bench.strategies.bic import hold_out
 from cl_bench.strategies.parts.exemplars import DistillingOldClasses
@@ -58,14 +60,20 @@ def test_the_loss_weighs_distillation_by_the_old_classes_share(digits, kind, out
 
 
 @pytest.mark.parametrize("head", ["linear", "growing"])
-def test_wa_scales_the_new_rows_to_the_old_norm_and_teaches_with_them(digits, head):
-    strategies = {"before": Spy(at_end=lambda model, task: rows_of(model)), "wa": WA(30)}
+@pytest.mark.parametrize(("stretch", "shrink_only"), [(3, True), (0.3, True), (0.3, False)])
+def test_wa_scales_the_new_rows_to_the_old_norm_and_teaches_with_them(digits, head, stretch, shrink_only):
+    def stretched(model, task):
+        for layer, outputs in model.head.blocks():
+            layer.weight.data[torch.tensor(outputs) >= 5] *= stretch if task.index == 2 else 1
+        return rows_of(model)
+
+    strategies = [Spy(at_end=stretched), WA(30, shrink_only=shrink_only)]
     result = quick_run(split(digits, [2, 3, 2]), strategies, train={**FEW, "head": head})
-    weight, bias = result.strategies["before"].ends[-1]
+    weight, bias = result.strategies["spy"].ends[-1]
     norms = np.linalg.norm(weight, axis=1)
     gamma = norms[:5].mean() / norms[5:7].mean()
-    assert abs(gamma - 1) > 1e-3
-    weight[5:7] *= gamma
+    assert (gamma < 1) == (stretch > 1)
+    weight[5:7] *= min(gamma, 1) if shrink_only else gamma
     for model in (result.model, result.strategies["wa"].teacher):
         np.testing.assert_allclose(rows_of(model)[0], weight, rtol=1e-5)
         np.testing.assert_array_equal(rows_of(model)[1], bias)
@@ -128,7 +136,7 @@ def test_only_the_tasks_alpha_and_beta_move_in_stage_two_and_never_again(digits,
                 after = copied(model)
                 moved[task.index, phase.name] = {name for name in after if not after[name].equal(before[name])}
 
-    optimizer = lambda weights: torch.optim.SGD(weights, lr=0.05, momentum=0.9, weight_decay=0.01)  # noqa: E731
+    optimizer = partial(torch.optim.SGD, lr=0.05, momentum=0.9, weight_decay=0.01)
     quick_run(split(digits), [Watched(30, steps=3), EWC(1)], net, optimizer=optimizer, train={**FEW, "head": head})
     assert (0, "bias_correction") not in moved
     for task in (1, 2):
@@ -171,23 +179,22 @@ def test_stage_two_finds_the_minimum_of_its_loss(digits):
     assert np.abs(gradients[-1]).max() < 0.005
 
 
-def test_each_correction_helps_on_validation_data(digits):
-    class Uncorrected(DistillingOldClasses):
-        pass
-
-    scenario = ClassSplit(digits, 5, setting="class", validation=0.2)
-    plain, aligned, corrected = (
-        quick_run(scenario, strategy, train={"steps": 100}).record["metrics"]["final_accuracy"]
-        for strategy in (Uncorrected(100, None, 2.0), WA(100), BiC(100))
+def test_bias_correction_helps_on_validation_data(digits):
+    scenario = ClassSplit(digits, [2, 2, 2], setting="class", validation=0.2)
+    uncorrected, corrected = (
+        quick_run(scenario, strategy, train={"steps": 50}).record["metrics"]["final_accuracy"]
+        for strategy in (DistillingOldClasses(40, None, 2.0), BiC(40, steps=50))
     )
-    assert min(aligned, corrected) > plain
+    assert corrected > uncorrected + 0.05
 
 
 @pytest.mark.parametrize("kind", [WA, BiC])
-def test_a_class_that_comes_again_is_learned_as_a_new_one(digits, kind):
-    scenario = ClassSplit(digits, [[0, 1], [0, 1], [1, 2]], setting="class", samples_per_task=120)
+def test_a_class_that_comes_again_is_learned_as_a_new_one(kind):
+    x = torch.linspace(0, 1, 60)[:, None]
+    rows = Split(x, np.repeat([0, 1, 0, 1, 1, 2], 10), task=np.repeat([0, 1, 2], 20))
+    scenario = Given(Dataset("recurring", rows, rows, [0, 1, 2], tasks=["1", "2", "3"]), setting="class")
     result = quick_run(scenario, kind(30), train=FEW)
-    by_task = {row["task"]: row for row in result.record["losses"] if "phase" not in row}
+    by_task = {row["task"]: row for row in result.record["curves"]["train"] if "phase" not in row}
     assert by_task[2]["distillation"] == 0
     assert by_task[2]["task_loss"] > 0
 

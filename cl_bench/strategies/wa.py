@@ -17,7 +17,8 @@ class WA(DistillingOldClasses):
     one's part of it.
 
     Departs from the paper, as PyCIL does: the head's weights are not clipped at zero, and it keeps its biases,
-    which are not scaled.
+    which are not scaled. Unlike both, with `shrink_only` the new rows are never lengthened. The paper finds them
+    longer than the old; after brief training they are shorter, and lengthening them adds to the bias.
     """
 
     @checked
@@ -26,8 +27,10 @@ class WA(DistillingOldClasses):
         capacity: PositiveInt | None = None,
         per_class: PositiveInt | None = None,
         temperature: PositiveFloat = 2.0,
+        shrink_only: bool = True,
     ) -> None:
         super().__init__(capacity, per_class, temperature)
+        self.shrink_only = shrink_only
 
     def setup(self, model: Classifier, spec: Spec) -> None:
         super().setup(model, spec)
@@ -49,5 +52,7 @@ class WA(DistillingOldClasses):
         for layer, outputs in model.head.blocks():
             norms[outputs] = layer.weight.norm(dim=1).float()
         gamma = norms[self.old_outputs(task)].mean() / norms[new].mean()
+        if self.shrink_only:
+            gamma = gamma.clamp(max=1)
         for layer, outputs in model.head.blocks():
             layer.weight[new[outputs]] *= gamma
