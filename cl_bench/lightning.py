@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from cl_bench.api import DEFAULT_OPTIMIZER
 from cl_bench.assembly import Parts, assemble
 from cl_bench.models import MLP
 from cl_bench.results.settings import RunSettings
@@ -14,7 +13,7 @@ from cl_bench.strategies.composite import Strategies
 from cl_bench.training.backbone import Backbone
 from cl_bench.training.data_module import ContinualDataModule
 from cl_bench.training.module import ContinualModule
-from cl_bench.training.optimizers import OptimizerFactory
+from cl_bench.training.optimizers import DEFAULT_OPTIMIZER, OptimizerFactory
 from cl_bench.training.settings import TrainSettings
 
 __all__ = ["ContinualDataModule", "ContinualModule", "build"]
@@ -37,4 +36,5 @@ def build(
     ready = assemble(parts)
     batch_size = ready.train.eval_batch_size or ready.learner.model.rows_per_pass
     module = ContinualModule(ready.learner, optimizer, ready.train, seed)
+    module.next_task = 0
     return module, ContinualDataModule(ready.sequence, batch_size, accumulate_grad_batches)

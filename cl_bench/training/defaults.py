@@ -89,9 +89,8 @@ def training_defaults(strategy: Composite, spec: Spec, settings: TrainSettings) 
     if settings.outputs is None:
         # Outputs of classes yet to come are pushed down so far that the first step on them wrecks the features.
         outputs_to_come = spec.setting != "task" and not spec.seen_mask.all()
-        wants_all = all(member.trains_all_outputs for member in strategy.members.values())
-        masked = outputs_to_come and (not wants_all or settings.head == "growing")
-        chosen["train.outputs"] = "seen" if masked else "all"
+        masked = outputs_to_come and not all(member.trains_all_outputs for member in strategy.members.values())
+        chosen["train.outputs"] = "seen" if masked or settings.head == "growing" else "all"
     return chosen
 
 

@@ -39,6 +39,7 @@ class Fit:
     """The budget, in steps."""
     step: int
     """How many are taken."""
+    finished: bool
     augment_rng: np.random.Generator
     optimizer: Optimizer
     scheduler: LRScheduler | None
@@ -73,6 +74,7 @@ class Fit:
         )
         self.total = self._budget()
         self.step = 0
+        self.finished = False
         self.log_every = math.ceil(self.total / LOGGED_STEPS_PER_PHASE)
         self.augment_rng = generator(seed, f"augmentation{of_phase}", task.index)
         self._saved_states: NamedStates | None = None
@@ -130,6 +132,7 @@ class Fit:
     def finish(self) -> None:
         """Hand on to the learner what the next phase takes over."""
         self.check_losses()
+        self.finished = True
         learner = self.learner
         if self.phase.optimizer is None:
             learner.optimizer_state |= states_by_name(self.optimizer, self.weights)

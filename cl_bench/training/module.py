@@ -19,7 +19,7 @@ from cl_bench.strategies.step import merge_steps
 from cl_bench.training.data_module import ContinualDataModule
 from cl_bench.training.fit import Fit
 from cl_bench.training.learner import Learner
-from cl_bench.training.optimizers import OptimizerFactory
+from cl_bench.training.optimizers import DEFAULT_OPTIMIZER, OptimizerFactory
 from cl_bench.training.randomness import globals_preserved, seed_globals
 from cl_bench.training.selection import others_frozen
 from cl_bench.training.settings import TrainSettings
@@ -36,15 +36,23 @@ class ContinualModule(LightningModule):
     learner: Learner
     fit: Fit
     """The phase in training."""
+    next_task: int | None = None
+    """The one that `learn` must be given, if that is known."""
     is_watched: bool = True
     """False spares the cost of `self.log` when there is no logger or callback to read it."""
 
-    def __init__(self, learner: Learner, optimizer: OptimizerFactory, train: TrainSettings, seed: int) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        optimizer: OptimizerFactory = DEFAULT_OPTIMIZER,
+        train: TrainSettings | None = None,
+        seed: int = 0,
+    ) -> None:
         super().__init__()
         self.learner = learner
         self.model = learner.model
         self.optimizer_factory = optimizer
-        self.settings = train
+        self.settings = train or TrainSettings()
         self.seed = seed
         self._register_own_modules()
         self._accumulated: list[tuple[Step, Tensor]] = []
@@ -66,6 +74,8 @@ class ContinualModule(LightningModule):
         learner = self.learner
         strategy = learner.strategy
         train = data.sequence.train
+        if self.next_task not in (None, index):
+            raise ConfigError(f"The next task is {self.next_task}, not {index}. Tasks are learned in order.")
         task = Task(index, train[index])
         with_past = replace(task, past=tuple(train[:index]))
         data.stage = index
@@ -76,6 +86,7 @@ class ContinualModule(LightningModule):
             if index == len(train) - 1:
                 raise ConfigError(f"{strategy.name} skipped the last stage, so the run has no result.")
             learner.skipped += 1
+            self.next_task = index + 1
             return
         for name, weight in learner.own_modules.trainable().items():
             if weight is not own_weights.get(name):  # The strategy has drawn it anew.
@@ -87,8 +98,12 @@ class ContinualModule(LightningModule):
             learner.own_modules.attach(learner.spec.device)
             self._register_own_modules()
             self.fit = data.fit = Fit(learner, task, phase, number, self.settings, self.seed, data.accumulate)
+            steps_before = learner.steps
             with others_frozen(learner, self.fit.weights):
                 yield self.fit
+            # A resumed run loads a phase's end in place of fitting it.
+            if not self.fit.finished and learner.steps == steps_before:
+                raise ConfigError(f"The phase {phase.name} of task {index} was not fitted. Call Trainer.fit on each.")
             data.fit = None
             self.to(learner.spec.device).train()  # Lightning leaves it on the CPU.
         self._leave(task)
@@ -109,6 +124,7 @@ class ContinualModule(LightningModule):
         trainable = learner.trainable()
         learner.optimizer_state = {name: one for name, one in learner.optimizer_state.items() if name in trainable}
         learner.skipped = 0
+        self.next_task = task.index + 1
         self.model.zero_grad()
         with self.model.evaluating():
             learner.strategy.end_task(self.model, task)

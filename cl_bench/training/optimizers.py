@@ -1,15 +1,17 @@
 """A phase's optimiser. Its state is kept by the names of the weights, so that it can pass to the next one."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import Adam, Optimizer
 
 from cl_bench.errors import ConfigError
 
 OptimizerFactory = Callable[[Any], Optimizer]
 """Makes an optimiser from parameters, or from groups of them."""
+DEFAULT_OPTIMIZER = partial(Adam, lr=1e-3, fused=True)
 NamedStates = dict[str, dict[str, Any]]
 
 

@@ -1,6 +1,6 @@
 """Which weights a phase trains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,7 +24,7 @@ def select_weights(learner: Learner, phase: Phase) -> tuple[dict[str, nn.Paramet
         chosen = {name: weight for name, weight in trainable.items() if weight not in left_out}
         return chosen, list(chosen.values())
 
-    given = [phase.parameters] if isinstance(phase.parameters, Tensor) else list(phase.parameters)
+    given = _listed(phase.parameters)
     has_groups = any(isinstance(entry, dict) for entry in given)
     groups = [_without_frozen(group, phase) for group in (given if has_groups else [{"params": given}])]
     listed = {weight for group in groups for weight in group["params"]}
@@ -40,11 +40,13 @@ def select_weights(learner: Learner, phase: Phase) -> tuple[dict[str, nn.Paramet
     return chosen, [group for group in groups if group["params"]] if has_groups else list(chosen.values())
 
 
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor | dict) else [given]
+
+
 def _without_frozen(group: Any, phase: Phase) -> dict[str, Any]:
-    weights = group.get("params") if isinstance(group, dict) else None
-    if weights is not None:
-        weights = [weights] if isinstance(weights, Tensor) else list(weights)
-    if weights is None or not all(isinstance(weight, Tensor) for weight in weights):
+    weights = _listed(group.get("params") if isinstance(group, dict) else None)
+    if not all(isinstance(weight, Tensor) for weight in weights):
         raise ConfigError(
             f"The phase {phase.name} takes parameters, such as model.head.parameters(), or groups of them, such as "
             "[{'params': model.head.parameters(), 'lr': 0.1}]."

@@ -33,6 +33,8 @@ def check_options(options: Mapping[str, Any], train: TrainSettings) -> None:
     for key in ("accumulate_grad_batches", "num_nodes"):
         if not (isinstance(options.get(key, 1), int) and options.get(key, 1) > 0):
             raise ConfigError(f"trainer.{key}={options[key]!r} is not a whole number above 0.")
+    if not isinstance(options.get("fast_dev_run", 0), int):
+        raise ConfigError(f"trainer.fast_dev_run={options['fast_dev_run']!r} is not true or a number of batches.")
     clip = options.get("gradient_clip_val")
     if clip is not None and not (isinstance(clip, int | float) and clip >= 0):
         raise ConfigError(f"trainer.gradient_clip_val={clip!r} is not a number of 0 or more.")

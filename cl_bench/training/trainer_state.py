@@ -18,9 +18,11 @@ def check_trainer(trainer: Trainer, learner: Learner) -> None:
         return
     if trainer.world_size > 1:
         _check_shardable(learner)
+    if not trainer.lightning_module.automatic_optimization:  # Blocks come without the data module.
+        return
     data = trainer.datamodule  # type: ignore[attr-defined]
     if not isinstance(data, ContinualDataModule) or data.fit is None:
-        return
+        raise ConfigError("Call Trainer.fit(module, data) within `for fit in module.learn(data, task)`.")
     if trainer.accumulate_grad_batches != data.accumulate:
         raise ConfigError(f"Build the data with accumulate_grad_batches={trainer.accumulate_grad_batches} too.")
     as_planned = (trainer.current_epoch, trainer.max_epochs, trainer.max_steps) == (data.fit.epoch, data.fit.epochs, -1)
