@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, SMALL, records
 from PIL import Image
 from test_data import write_idx
 
+import reference
 from cl_bench.cli import workers
 from cl_bench.cli.outcome import attempt
 from cl_bench.data import Split
@@ -76,13 +77,27 @@ def test_the_python_runs(page):
     names = {"__name__": "reader"}
     for block in blocks(page, "python"):
         exec(block, names)
-    assert page.name == "plugins.md" or list(Path("outputs").glob("*/results.json"))
+    assert list(Path("outputs").glob("*/results.json"))
 
 
 def test_the_walk_through_shows_the_example_files():
     page, folder = ROOT / "docs/plugins.md", ROOT / "examples/my_method"
     assert blocks(page, "python")[0] == (folder / "feature_anchor.py").read_text()
     assert blocks(page, "yaml")[0] == (folder / "strategy/feature_anchor.yaml").read_text()
+
+
+def test_the_experiment_file_runs(cli):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/paper.yaml").write_text(blocks(ROOT / "docs/plugins.md", "yaml")[1])
+    for strategy in ("naive", "replay"):
+        assert cli("--config-dir", "mine", "experiment=paper", f"strategy={strategy}", *SMALL)[0] == 0
+    naive, replay = (record["config"] for record in records())
+    assert (naive["optimizer"]["lr"], naive["train"]["epochs"]) == (0.03, 2)
+    assert (replay["optimizer"]["lr"], replay["strategy"]["replay"]["capacity"]) == (0.1, 500)
+
+
+def test_the_reference_is_that_of_the_source():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run scripts/reference.py."
 
 
 def test_links_lead_somewhere():

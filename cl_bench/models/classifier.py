@@ -35,6 +35,7 @@ class Classifier(nn.Module):
     head_layer: LayerFactory
     """Makes a layer of the head's kind."""
     n_features: int
+    """The width of the backbone's output."""
     pretrained: bool
     rows_per_pass: int
     """How many samples to take at once where results do not depend on it."""
@@ -156,6 +157,7 @@ class Classifier(nn.Module):
         return sum(tensor.nbytes for tensor in (*self.parameters(), *self.buffers()))
 
     def trainable(self) -> dict[str, nn.Parameter]:
+        """The weights that are not frozen, by name."""
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def snapshot(self) -> Self:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 @dataclass
 class Output:
-    """`features` and `logits` have a row for each row of the batch. `extras` is anything else, by name."""
+    """A pass's `features` and `logits`, with a row for each row of the batch, and anything else in `extras`."""
 
     features: Tensor
     logits: Tensor

@@ -43,16 +43,18 @@ class _Tagged:
 
     @property
     def task(self) -> Tensor:
+        """The task that each row comes from."""
         return self.tags.select(1, 2)
 
     @property
     def group(self) -> Tensor:
+        """Each row's number among `spec.group_names`."""
         return self.tags.select(1, 3)
 
 
 @dataclass
 class Batch(_Tagged):
-    """Raw inputs, before augmentation and scaling.
+    """Raw inputs, before augmentation and scaling. `batch[rows]` takes a slice, a mask or row numbers.
 
     `only_task` is the task of every row, where that is known. `weight` gives each row's share of the task
     loss, which is a weighted mean; None means equal shares. `target` is for objectives whose targets are not classes.
@@ -71,6 +73,7 @@ class Batch(_Tagged):
 
     @property
     def weights(self) -> Tensor:
+        """`weight`, with ones in place of None."""
         return torch.ones(len(self), device=self.x.device) if self.weight is None else self.weight
 
     def __getitem__(self, rows: slice | Tensor) -> "Batch":
@@ -100,7 +103,10 @@ class Batch(_Tagged):
 
 @dataclass(frozen=True)
 class Samples(_Tagged):
-    """Chosen rows of a shared source. Each task's transform is applied per batch, so tasks copy no inputs."""
+    """Chosen rows of a shared source. Each task's transform is applied per batch, so tasks copy no inputs.
+
+    `samples[rows]` takes a slice, a mask or row numbers, and loads nothing.
+    """
 
     source: Tensor | Source
     rows: Tensor

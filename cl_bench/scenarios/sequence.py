@@ -25,16 +25,20 @@ class Spec:
     input_shape: tuple[int, ...]
     """Of a raw row, as batches and memories hold it."""
     task_outputs: tuple[tuple[int, ...], ...]
+    """For each task, the numbers of the outputs that it uses."""
     n_outputs: int
     n_groups: int
     device: torch.device
     boundaries: bool = True
+    """Whether the learner may know where a task ends."""
     own_groups: bool = False
+    """Whether the data has groups. If not, they are the classes, or the tasks."""
     group_names: tuple[str, ...] = ()
     augmented: bool = False
     """Whether `augment` may give other inputs each time."""
     normalize: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     batch_size: int = 128
+    """`train.batch_size`."""
     pixels: bool = False
     """Whether raw rows are bytes, which reach the model divided by 255."""
     pixel_ranges: dict[str, tuple[float, float]] | None = None
@@ -110,7 +114,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class TaskSequence:
-    """`test` holds the validation rows when the scenario has a validation share."""
+    """The tasks' data. `test` holds the validation rows when the scenario has a validation share."""
 
     spec: Spec
     train: list[Samples]

@@ -22,6 +22,7 @@ class Task:
     index: int
     """From 0."""
     train: Samples
+    """Its own training data, whatever `begin_task` has chosen to train on."""
     past: tuple[Samples, ...] = ()
     """The earlier tasks' training data, for a strategy that needs `past_data`."""
     weigh: Callable[[Batch], Batch] = field(default=lambda batch: batch)
@@ -34,6 +35,7 @@ class Phase:
 
     data: Samples
     name: str = "main"
+    """For `step.phase` and the progress bar."""
     parameters: Iterable[nn.Parameter] | Iterable[dict[str, Any]] | None = None
     """What trains: parameters, or groups of them as PyTorch's optimisers take. All else is frozen meanwhile."""
     optimizer: Callable[[Any], Optimizer] | None = None
@@ -84,6 +86,7 @@ class Step:
 
     @property
     def features(self) -> Tensor:
+        """The backbone's output, with a row for each of the batch's."""
         return self.output.features
 
     @property

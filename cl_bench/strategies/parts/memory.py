@@ -12,12 +12,18 @@ from cl_bench.strategies.state import Stateful
 
 
 class Memory(Stateful):
-    """Holds up to `capacity` rows as the stream gave them, with any extra columns, such as logits."""
+    """Holds up to `capacity` rows as the stream gave them, with any extra columns, such as logits.
+
+    `len(memory)` counts them, and an empty memory is false.
+    """
+
+    columns: dict[str, Tensor]
+    """By name, with a row for each slot: the inputs `x`, their `tags`, and the extras."""
 
     def __init__(self, capacity: int, policy: Policy = "reservoir") -> None:
         self.capacity = capacity
         self.admission = admission(policy, capacity)
-        self.columns: dict[str, Tensor] = {}
+        self.columns = {}
         self.size = 0
 
     def __len__(self) -> int:
@@ -67,14 +73,17 @@ class Memory(Stateful):
         return on_device(slots, self.columns["x"].device)
 
     def read(self, slots: Tensor) -> Batch:
+        """The rows in those slots."""
         x = self.columns["x"].index_select(0, slots)
         tags = self.columns["tags"].index_select(0, slots)
         return Batch(x, tags, target=self.columns["_target"][slots] if "_target" in self.columns else None)
 
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
+        """Up to `count` distinct rows, uniformly. The memory must not be empty."""
         return self.read(self.draw(count, rng))
 
     def contents(self) -> Batch:
+        """All the rows, in the order of their slots. The memory must not be empty."""
         return Batch(self.columns["x"], self.columns["tags"], target=self.columns.get("_target"))[: self.size]
 
     def state_dict(self) -> dict[str, Any]:

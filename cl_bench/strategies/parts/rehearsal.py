@@ -9,8 +9,9 @@ from cl_bench.strategies.parts.memory import Memory
 
 
 class Rehearsing(Strategy):
-    """`batch_size` counts the samples replayed per step; None means as many as there are new ones.
+    """A strategy with a `memory` whose rows join each batch.
 
+    `batch_size` counts the samples replayed per step; None means as many as there are new ones.
     After `append`, `rows` is where they stand in the step's batch, and `slots` where in the memory.
     """
 
@@ -22,8 +23,11 @@ class Rehearsing(Strategy):
         self.batch_size = batch_size
 
     def draw(self) -> Tensor:
+        """The slots to replay in one step."""
         return self.memory.draw(self.batch_size or self.spec.batch_size, self.rng)
 
     def append(self, batch: Batch, slots: Tensor, weight: float = 1.0) -> Batch:
-        self.slots, self.rows = slots, slice(len(batch), len(batch) + slots.shape[0])
+        """The batch with those slots' rows after its own. At `weight=0` they stay out of the task loss."""
+        self.slots = slots
+        self.rows = slice(len(batch), len(batch) + slots.shape[0])
         return batch.join(self.memory.read(slots), weight)
