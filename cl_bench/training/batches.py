@@ -1,7 +1,7 @@
 """The order in which a phase takes its data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,7 +63,7 @@ class BatchOrder:
                 batch = batch.join(next(batches))
             yield batch
 
-    def remaining(self, step: int, total: int) -> Iterator[Batch]:
+    def remaining(self, step: int, total: int) -> Generator[Batch, None, None]:
         """The minibatches of all the epochs from that step on."""
         while step < total:
             yield from self.epoch(step, total)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from itertools import repeat
 from typing import Any
 
 import torch
@@ -19,7 +18,8 @@ BLOCK_SECONDS = 0.1
 class BlockModule(ContinualModule):
     """The same steps to the bit, without Lightning's cost per batch, which is more than a small model's step.
 
-    It is for one device at full precision, with no logger, callback or accumulation.
+    Each of Lightning's batches is one and the same iterator over the phase's minibatches. It is for one device
+    at full precision, with no logger, callback or accumulation.
     """
 
     is_watched = False
@@ -28,10 +28,6 @@ class BlockModule(ContinualModule):
         super().__init__(*args)
         self.automatic_optimization = False
         self.clip_norm = clip_norm
-
-    def blocks(self) -> Iterator[Iterator[Batch]]:
-        """What to fit on. Each of Lightning's batches is the one iterator over all of the phase's minibatches."""
-        return repeat(self.fit.order.remaining(self.fit.step, self.fit.total))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         self.fit.start_optimizer(self.optimizer_factory)

@@ -4,8 +4,9 @@ import copy
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
@@ -121,14 +122,16 @@ class RunTrainer:
 
     def fit(self, module: ContinualModule, data: ContinualDataModule, supervisor: Callback) -> None:
         """Train the module's current phase, from the step that it has come to."""
+        fit = module.fit
         trainer = self.trainer
         trainer.callbacks = [supervisor, *self._new_callbacks()]  # type: ignore[attr-defined]
         with _without_banners(), _explained():
             if isinstance(module, BlockModule):
                 set_epochs(trainer, 0, 1)
-                trainer.fit(module, module.blocks())
+                with closing(fit.order.remaining(fit.step, fit.total)) as batches:
+                    trainer.fit(module, repeat(batches))
             else:
-                set_epochs(trainer, module.fit.epoch, module.fit.epochs)
+                set_epochs(trainer, fit.epoch, fit.epochs)
                 trainer.fit(module, datamodule=data)
 
     def _new_callbacks(self) -> list[Callback]:
