@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from pydantic import Field, PositiveInt
 
 from cl_bench.diagnostics.base import Diagnostic, evenly, fixed_sample, panels
+from cl_bench.doubles import as_double
 from cl_bench.metrics import Stage
 from cl_bench.options import checked
 from cl_bench.strategies.parts.experts import TaskExperts
@@ -40,7 +41,8 @@ class GradientCosine(Diagnostic):
             if not loss.requires_grad:
                 return None
             torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights, materialize_grads=True)], out=row)
-        products = torch.stack([part.double() @ part.double().T for part in gradients.split(2**18, dim=1)]).sum(0)
+        parts = map(as_double, gradients.split(2**18, dim=1))
+        products = torch.stack([part @ part.T for part in parts]).sum(0)
         lengths = torch.diagonal(products).sqrt().clamp(min=1e-12)
         return {"tasks": [task + 1 for task in tasks], "cosines": products / lengths.outer(lengths)}
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from pydantic import Field, PositiveInt
 
 from cl_bench.diagnostics.base import Diagnostic, evenly, fixed_sample, panels, weights_between
+from cl_bench.doubles import as_double
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import Stage
 from cl_bench.options import checked
@@ -35,7 +36,7 @@ class FeatureMap(Diagnostic):
         batch = _seen_test_data(stage, self.samples).load()
         with weights_between(stage, 0):
             before = stage.model.features(batch.x)
-        both = torch.cat([before, stage.model.features(batch.x)]).double()
+        both = as_double(torch.cat([before, stage.model.features(batch.x)]))
         left, lengths, _ = torch.linalg.svd(both - both.mean(0), full_matrices=False)
         points = torch.nn.functional.pad(left * lengths, (0, 1))[:, :2].round(decimals=3)
         return {"before": points[: len(batch)], "after": points[len(batch) :], "classes": batch.label}
@@ -68,12 +69,12 @@ class Interpolation(Diagnostic):
         if stage.index == 0:
             return None
         tests = [fixed_sample(test, self.samples).load() for test in stage.sequence.test[: stage.index + 1]]
-        shares, accuracies = np.linspace(0, 1, self.points), []
+        shares = np.linspace(0, 1, self.points)
+        accuracies = []
         for share in shares.tolist():
             with weights_between(stage, share):
-                accuracies.append(
-                    [(stage.scores(b.x, task).argmax(1) == b.y).double().mean().item() for task, b in enumerate(tests)]
-                )
+                hits = [stage.scores(test.x, task).argmax(1) == test.y for task, test in enumerate(tests)]
+            accuracies.append([as_double(of_task).mean().item() for of_task in hits])
         return {"shares": shares, "old": np.array(accuracies)[:, :-1].mean(1), "new": np.array(accuracies)[:, -1]}
 
     def plot(self, figure: Figure, stages: dict[int, Any]) -> None:

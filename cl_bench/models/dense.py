@@ -10,11 +10,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-_PREFERS_ONEDNN = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "AMD" in (torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else "")
-)
+
+def _onednn_is_quicker() -> bool:
+    name = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
+    return "AMD" in name and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _onednn_can_be_called() -> bool:
+    """It takes two private functions, which any release of PyTorch may drop."""
+    return (
+        torch.backends.mkldnn.is_available()
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and hasattr(torch._C, "_are_functorch_transforms_active")
+    )
+
+
+_PREFERS_ONEDNN = _onednn_is_quicker() and _onednn_can_be_called()
 # Below this, oneDNN's cost per call outweighs its speed.
 _FEWEST_MULTIPLICATIONS = 2**23
 

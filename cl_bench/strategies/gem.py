@@ -44,9 +44,9 @@ class GEM(Projecting):
         proposed = self.proposed()
         agreement = torch.stack([dot(proposed, gradient) for gradient in old])
         if agreement.min() < 0:
-            gram = gram_matrix(old).double().numpy(force=True)
-            amounts = solve_dual(gram, agreement.double().numpy(force=True), self.margin)
-            add_to_gradients(old, torch.from_numpy(amounts).to(agreement))
+            gram = gram_matrix(old).cpu().double().numpy(force=True)
+            amounts = solve_dual(gram, agreement.cpu().double().numpy(force=True), self.margin)
+            add_to_gradients(old, torch.from_numpy(amounts).to(agreement.dtype).to(agreement.device))
 
 
 def solve_dual(gram: np.ndarray, agreement: np.ndarray, margin: float) -> np.ndarray:

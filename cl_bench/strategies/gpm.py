@@ -6,6 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import unfold
 
+from cl_bench.doubles import as_double
 from cl_bench.models import Classifier
 from cl_bench.models.dense import product
 from cl_bench.models.layers import weight_layers
@@ -106,18 +107,20 @@ class GPM(Strategy):
 
 def grow_basis(basis: Tensor, energy: Tensor, threshold: float) -> Tensor:
     """The paper's equations 8 and 9: add the fewest new directions that bring the share held to `threshold`."""
-    old, energy = basis.double(), energy.double()
+    old = as_double(basis)
+    energy = as_double(energy)
     outside = torch.eye(len(energy), device=energy.device) - old @ old.T
     values, directions = torch.linalg.eigh(outside @ energy @ outside)
     # What may stay outside: the faintest directions, and at least what is only rounding error.
     # Summed on the CPU, as older PyTorch has no deterministic cumsum of floats on CUDA.
     spare = values.cpu().cumsum(0).to(values.device) <= max(1 - threshold, 1e-6) * energy.trace()
-    return torch.cat([basis, directions[:, ~spare].float()], dim=1)
+    return torch.cat([basis, directions[:, ~spare].float().to(basis.device)], dim=1)
 
 
 def grow_basis_from_few(basis: Tensor, inputs: Tensor, threshold: float) -> Tensor:
     """The same, within the span of the basis and the inputs, which for a wide layer is a far smaller space."""
-    span = torch.linalg.qr(torch.cat([basis, inputs.T], dim=1).double()).Q
-    within = inputs.double() @ span
-    grown = grow_basis((span.T @ basis.double()).float(), within.T @ within, threshold)
-    return torch.cat([basis, span.float() @ grown[:, basis.shape[1] :]], dim=1)
+    span = torch.linalg.qr(as_double(torch.cat([basis, inputs.T], dim=1))).Q
+    within = as_double(inputs) @ span
+    grown = grow_basis((span.T @ as_double(basis)).float(), within.T @ within, threshold)
+    added = span.float() @ grown[:, basis.shape[1] :]
+    return torch.cat([basis, added.to(basis.device)], dim=1)

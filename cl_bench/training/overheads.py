@@ -1,4 +1,4 @@
-"""Ways round the fixed costs of PyTorch and the allocator, which are a third of a small model's step."""
+"""Ways round the fixed costs of PyTorch and the allocator, which weigh on a small model's step."""
 
 import ctypes
 import inspect
@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
-from torch.optim.optimizer import Optimizer, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.optim import Optimizer
 
 from cl_bench.models import Classifier
 
 # Below both, waking other threads takes longer than their share of a step would.
 _FEWEST_MULTIPLICATIONS = 2**21
 _FEWEST_ACTIVATIONS = 2**16
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def keep_freed_memory() -> None:
@@ -45,24 +45,18 @@ def threads_for_steps(model: Classifier, batch_size: int) -> int:
     return 1 if small else torch.get_num_threads()
 
 
-def backward(loss: Tensor) -> None:
-    """`loss.backward()`, without the checks of arguments that a scalar does not have."""
-    if loss.is_cpu:
-        engine = torch.autograd.Variable._execution_engine
-        engine.run_backward((loss,), (torch.ones_like(loss),), False, False, (), True, accumulate_grad=True)
-    else:
-        loss.backward()
+def _may_have_hooks(optimizer: Optimizer) -> bool:
+    """PyTorch keeps them in private tables. A table that is not found may have moved, and so counts as full."""
+    module = inspect.getmodule(Optimizer)
+    tables = [getattr(optimizer, f"_optimizer_step_{when}_hooks", True) for when in ("pre", "post")]
+    tables += [getattr(module, f"_global_optimizer_{when}_hooks", True) for when in ("pre", "post")]
+    return any(tables)
 
 
 def stepper(optimizer: Optimizer) -> Callable[[], object]:
     """`optimizer.step`. PyTorch's own optimisers, if they have no hooks, are spared its profiler and compiler."""
-    hooks = [
-        optimizer._optimizer_step_pre_hooks,
-        optimizer._optimizer_step_post_hooks,
-        _global_optimizer_pre_hooks,
-        _global_optimizer_post_hooks,
-    ]
-    if any(hooks) or "step" in vars(optimizer) or not type(optimizer).__module__.startswith("torch.optim."):
+    is_pytorchs_own = type(optimizer).__module__.startswith("torch.optim.") and "step" not in vars(optimizer)
+    if not is_pytorchs_own or _may_have_hooks(optimizer):
         return optimizer.step
     bare_step = inspect.unwrap(type(optimizer).step)
 

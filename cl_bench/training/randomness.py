@@ -20,12 +20,14 @@ def seed_globals(seed: int, device: torch.device) -> None:
 
 
 def global_state(device: torch.device) -> dict[str, Any]:
+    """The state of each generator, as a checkpoint can store it."""
     kind, keys, *rest = np.random.get_state()
     return {
         "python": random.getstate(),
         "numpy": (kind, np.asarray(keys).tolist(), *rest),
         "torch": torch.get_rng_state(),
         "device": None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
+        "device_type": device.type,
     }
 
 
@@ -33,7 +35,9 @@ def set_global_state(state: dict[str, Any], device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"].cpu())
-    if device.type != "cpu" and state["device"] is not None:
+    # One kind of device cannot take another's state. Checkpoints of format 1 do not name the kind.
+    same_kind = state.get("device_type", device.type) == device.type
+    if device.type != "cpu" and same_kind and state["device"] is not None:
         torch.get_device_module(device).set_rng_state(state["device"].cpu(), device)
 
 

@@ -1,7 +1,7 @@
 """Moments of per-sample gradients, for any model, at close to the cost of batched backward passes."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,8 @@ Directions = Callable[[Tensor, Tensor], Iterable[Tensor]]
 """Given a batch's own logits and its targets among them, yields vectors to back-propagate from the logits."""
 
 _PROBE_ROWS = 3
+# Ten times the rounding of TF32, in which CUDA convolves by default.
+_TOLERANCE = 1e-2
 _MAX_ROWS = 1024
 _FLOATS_PER_CHUNK = 2**25
 
@@ -25,10 +27,10 @@ def gradient_moment(model: Classifier, data: Samples, directions: Directions, po
     layers called twice, and more, so each weight's shortcut is first checked on a few samples against
     one backward pass per sample, and those that disagree take that slow way.
     """
-    with model.evaluating(), torch.enable_grad(), torch.backends.cudnn.flags(enabled=not _is_recurrent(model)):
+    with model.evaluating(), torch.enable_grad(), _differentiable_recurrence(model):
         probe = data[:_PROBE_ROWS].load()
-        truth = _sample_by_sample(model, probe, _probe_direction, power, list(model.trainable()))
-        layers, rows = _trusted_layers(model, probe, power, truth)
+        truth = _row_by_row(model, probe, power)
+        layers, rows = _trusted_layers(model, probe, power, truth if _rows_are_independent(model, probe) else {})
         covered = {f"{prefix}.{name}" for prefix, layer in layers.items() for name in own_weights(layer)}
         others = [name for name in truth if name not in covered]
         totals = {name: torch.zeros_like(value) for name, value in truth.items()}
@@ -39,9 +41,17 @@ def gradient_moment(model: Classifier, data: Samples, directions: Directions, po
     return {name: total.div_(len(data)) for name, total in totals.items()}
 
 
-def _is_recurrent(model: nn.Module) -> bool:
-    """cuDNN's recurrent layers have no backward pass in evaluation mode."""
-    return any(isinstance(layer, nn.RNNBase) for layer in model.modules())
+@contextmanager
+def _differentiable_recurrence(model: nn.Module) -> Iterator[None]:
+    """cuDNN's recurrent layers have no backward pass in evaluation mode, so a model with one does without cuDNN."""
+    was_enabled = torch.backends.cudnn.enabled
+    # Not `cudnn.flags`, which resets every other setting too.
+    if any(isinstance(layer, nn.RNNBase) for layer in model.modules()):
+        torch.backends.cudnn.enabled = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = was_enabled
 
 
 def _own_logits(model: Classifier, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -51,6 +61,30 @@ def _own_logits(model: Classifier, batch: Batch) -> tuple[Tensor, Tensor]:
 
 def _probe_direction(logits: Tensor, targets: Tensor) -> Iterator[Tensor]:
     yield torch.arange(1, logits.shape[1] + 1, device=logits.device).sin().expand_as(logits)
+
+
+def _row_by_row(model: Classifier, probe: Batch, power: int) -> dict[str, Tensor]:
+    """The probe's moments from a backward pass per row, all through one forward pass of the whole probe.
+
+    A row on its own may get another kernel, whose rounding flips a ReLU, and that would hide an agreement.
+    """
+    totals: dict[str, Tensor] = {}
+    weights = model.trainable()
+    if weights:
+        logits, targets = _own_logits(model, probe)
+        for row, direction in zip(logits, next(_probe_direction(logits, targets)), strict=True):
+            _add_powers(totals, weights, row, direction, power)
+    return totals
+
+
+@torch.no_grad()
+def _rows_are_independent(model: Classifier, probe: Batch) -> bool:
+    alone = torch.cat([model.features(row.x, row.task_id) for row in probe.split(1)])
+    return _agree(alone, model.features(probe.x, probe.task_id))
+
+
+def _agree(true: Tensor, value: Tensor) -> bool:
+    return bool((true - value).norm() <= _TOLERANCE * true.norm())
 
 
 def _trusted_layers(
@@ -63,7 +97,8 @@ def _trusted_layers(
     gradients = (
         torch.autograd.grad(logits, [out for _, out in calls.values()], direction, allow_unused=True) if calls else ()
     )
-    trusted, activations = {}, 1
+    trusted = {}
+    activations = 1
     for (prefix, (x, out)), gradient in zip(calls.items(), gradients, strict=True):
         layer = owners[prefix]
         if gradient is None:
@@ -74,7 +109,7 @@ def _trusted_layers(
         except RuntimeError:  # vmap has no rule for some operations
             continue
         pairs = [(truth.get(f"{prefix}.{name}"), value) for name, value in moment.total().items()]
-        if all(true is not None and (true - value).norm() <= 1e-2 * true.norm() for true, value in pairs):
+        if all(true is not None and _agree(true, value) for true, value in pairs):
             trusted[prefix] = layer
             activations += out[0].numel() + moment.x[0].numel()
     return trusted, max(1, min(_MAX_ROWS, _FLOATS_PER_CHUNK // activations))
@@ -123,12 +158,19 @@ def _sample_by_sample(
     model: Classifier, batch: Batch, directions: Directions, power: int, names: list[str]
 ) -> dict[str, Tensor]:
     totals: dict[str, Tensor] = {}
-    weights = [model.get_parameter(name) for name in names]
+    weights = {name: model.get_parameter(name) for name in names}
     for sample in batch.split(1) if names else ():
         logits, targets = _own_logits(model, sample)
         for direction in directions(logits.detach(), targets):
-            gradients = torch.autograd.grad(logits, weights, direction, retain_graph=True, allow_unused=True)
-            for name, gradient in zip(names, gradients, strict=True):
-                if gradient is not None:
-                    totals[name] = totals.get(name, 0) + gradient.to_dense().abs().pow(power)
+            _add_powers(totals, weights, logits, direction, power)
     return totals
+
+
+def _add_powers(
+    totals: dict[str, Tensor], weights: Mapping[str, Tensor], logits: Tensor, direction: Tensor, power: int
+) -> None:
+    """Add one backward pass's gradients, raised to the power, for the weights that it reaches."""
+    gradients = torch.autograd.grad(logits, list(weights.values()), direction, retain_graph=True, allow_unused=True)
+    for name, gradient in zip(weights, gradients, strict=True):
+        if gradient is not None:
+            totals[name] = totals.get(name, 0) + gradient.to_dense().abs().pow(power)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from cl_bench.doubles import back_on, device_for_doubles
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier
 from cl_bench.models.sharding import sharded
@@ -30,20 +31,30 @@ def require_square_fits(n_features: int, owner: str) -> None:
 class ClassStatistics(Stateful):
     """Per class a count and a sum; over all classes, the sum of outer products. In double precision."""
 
+    counts: Tensor
+    sums: Tensor
+    products: Tensor
+
     def __init__(self, n_classes: int, n_features: int, device: torch.device, second_moment: bool = True) -> None:
-        self.counts = torch.zeros(n_classes, dtype=torch.float64, device=device)
+        self.counts = torch.zeros(n_classes, dtype=torch.float64, device=device_for_doubles(device))
         self.sums = self.counts.new_zeros(n_classes, n_features)
         self.products = self.counts.new_zeros((n_features, n_features) if second_moment else (0, 0))
 
     def add(self, features: Tensor, classes: Tensor, weight: Tensor | None = None) -> None:
         # In single precision, the products' rounding outweighs a small penalty when samples are few.
-        features = features.double()
-        weighted = features if weight is None else features * weight[:, None]
+        features = self._beside_sums(features)
+        classes = classes.to(self.sums.device)
+        shares = features.new_ones(len(classes)) if weight is None else self._beside_sums(weight)
+        weighted = features if weight is None else features * shares[:, None]
         # Not `bincount`, which with weights has no deterministic form on CUDA.
-        self.counts.index_add_(0, classes, features.new_ones(len(classes)) if weight is None else weight.double())
+        self.counts.index_add_(0, classes, shares)
         self.sums.index_add_(0, classes, weighted)
         if self.products.numel():
             self._add_products(weighted, features)
+
+    def _beside_sums(self, values: Tensor) -> Tensor:
+        """The sums of a run that began on MPS stay on the CPU, wherever it goes on."""
+        return values.to(self.sums.device).double()
 
     def _add_products(self, weighted: Tensor, features: Tensor) -> None:
         """The matrix is symmetric, so only the blocks from its diagonal on are computed."""
@@ -71,7 +82,9 @@ class ClassStatistics(Stateful):
 
     def scores(self, features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """A linear classifier's scores, with the classes that have no samples below all others."""
-        return linear(features.double(), weight, bias).masked_fill_(self.counts == 0, torch.finfo(torch.float64).min)
+        scores = back_on(linear(self._beside_sums(features), weight, bias), features.device)
+        unseen = (self.counts == 0).to(features.device)
+        return scores.masked_fill_(unseen, torch.finfo(scores.dtype).min)
 
 
 def features_of(
