@@ -35,6 +35,7 @@ class Classifier(nn.Module):
     head_layer: LayerFactory
     """Makes a layer of the head's kind."""
     n_features: int
+    """The width of the backbone's output."""
     pretrained: bool
     rows_per_pass: int
     """How many samples to take at once where results do not depend on it."""
@@ -67,6 +68,8 @@ class Classifier(nn.Module):
         self.widest_activation = sizes.widest
         rows = min(max(_FLOATS_PER_PASS // sizes.widest, 32), 1024)
         self.rows_per_pass = rows * (8 if spec.device.type == "cuda" else 1)
+        self.objective = spec.objective
+        self.prepare = spec.prepare
         self.scaling = Scaling(spec)
         self.augmented = spec.augmented
         self.experts = None
@@ -105,7 +108,7 @@ class Classifier(nn.Module):
         return self.head.output(sharded(self.features, x, task), task)
 
     def features(self, x: Tensor, task: TaskId = None, cached: bool = True) -> Tensor:
-        """The backbone's output for raw inputs. Only a backbone with experts reads `task`."""
+        """The backbone's output for raw or transformed inputs. Only a backbone with experts reads `task`."""
         # An augmented sample never comes again.
         if self.cache is not None and cached and not (self.training and self.augmented):
             return self.cache.features(x, self._compute_features)
@@ -114,7 +117,7 @@ class Classifier(nn.Module):
         return self._compute_features(x, task)
 
     def _compute_features(self, x: Tensor, task: TaskId = None) -> Tensor:
-        x = self.scaling(x)
+        x = self.scaling(self.prepare(x))
         features = self.backbone(x) if self.experts is None else self.experts.run(self.backbone, x, task)
         return features.flatten(1)
 
@@ -154,6 +157,7 @@ class Classifier(nn.Module):
         return sum(tensor.nbytes for tensor in (*self.parameters(), *self.buffers()))
 
     def trainable(self) -> dict[str, nn.Parameter]:
+        """The weights that are not frozen, by name."""
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def snapshot(self) -> Self:

@@ -22,6 +22,7 @@ class Task:
     index: int
     """From 0."""
     train: Samples
+    """Its own training data, whatever `begin_task` has chosen to train on."""
     past: tuple[Samples, ...] = ()
     """The earlier tasks' training data, for a strategy that needs `past_data`."""
     weigh: Callable[[Batch], Batch] = field(default=lambda batch: batch)
@@ -34,6 +35,7 @@ class Phase:
 
     data: Samples
     name: str = "main"
+    """For `step.phase` and the progress bar."""
     parameters: Iterable[nn.Parameter] | Iterable[dict[str, Any]] | None = None
     """What trains: parameters, or groups of them as PyTorch's optimisers take. All else is frozen meanwhile."""
     optimizer: Callable[[Any], Optimizer] | None = None
@@ -57,9 +59,9 @@ class Phase:
                 raise ConfigError(f"The phase {self.name} has {option}={value!r}, which is not a whole number above 0.")
 
 
-@dataclass(frozen=True)
+@dataclass(kw_only=True)
 class Step:
-    """One update. A strategy reads it, and answers through what its hooks return."""
+    """One update of the weights, as the hooks see it."""
 
     task: Task
     phase: str
@@ -84,12 +86,17 @@ class Step:
 
     @property
     def features(self) -> Tensor:
+        """The backbone's output, with a row for each of the batch's."""
         return self.output.features
 
     @property
     def logits(self) -> Tensor:
         """A column for every output of the scenario."""
         return self.output.logits
+
+    @logits.setter
+    def logits(self, logits: Tensor) -> None:
+        self.output = Output(self.output.features, logits, self.output.extras)
 
 
 def merge_steps(steps: Sequence[Step]) -> Step:
