@@ -133,7 +133,7 @@ def small_job(
     setting = setting or ("class" if all(map(_can_do_without_task, strategies)) else "task")
     return partial(
         run,
-        ClassSplit(small_dataset(rows), N_TASKS, setting=setting, augment=augment),  # type: ignore[arg-type]
+        ClassSplit(small_dataset(rows), N_TASKS, setting=setting, augment=augment),
         with_stops(strategies, marks),
         model,
         # A run looks for a signal whenever it evaluates, at the latest.
@@ -225,7 +225,10 @@ class Checks:
 
     def benchmark(self, rows: int) -> list[dict[str, str]]:
         """The workloads of benchmark.py, on images of the shapes of MNIST and of CIFAR-10."""
-        data: Any = {"mnist": made_up_images(rows, (28, 28), 10), "cifar10": made_up_images(rows // 10, (32, 32, 3), 10)}
+        data: Any = {
+            "mnist": made_up_images(rows, (28, 28), 10),
+            "cifar10": made_up_images(rows // 10, (32, 32, 3), 10),
+        }
         for dataset, arrays in data.items():
             np.savez(self.folder / dataset, **arrays)
         table = []

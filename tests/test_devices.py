@@ -5,9 +5,11 @@ from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from helpers import Spy
+from helpers import Spy, records
+from PIL import Image
 from pretend_device import pretend
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
@@ -100,6 +102,43 @@ def test_the_other_settings(kind, names, setting):
 def test_heads_and_built_in_models_with_augmentation(kind, head, model):
     train = {"head": head, "schedule": "cosine"}
     assert_as_on_cpu(kind, named("replay"), model=model, augment=True, train=train, interrupted=False)
+
+
+COLOURS = "{colour_jitter:{brightness:0.2,contrast:0.2,saturation:0.2,hue:0.1}},{greyscale:0.5}"
+RESIZED = "scenario.eval_transform=[{resize:{size:10,interpolation:bicubic}},{centre_crop:8}]"
+FOLDER = "dataset=image_folder dataset.path=images dataset.size=12 data_dir=cache"
+COMMANDS = {
+    "rotated": "scenario=rotated_mnist scenario.angles=[0,30] strategy=cumulative",
+    "permuted": "scenario=permuted_mnist scenario.tasks=2 strategy=ewc strategy.ewc.fisher=sampled optimizer=adagrad",
+    "blurry": "scenario=blurry scenario.tasks=2 strategy=er_ace train.steps=null train.epochs=1",
+    "by loss": "strategy=replay strategy.replay.sampling=loss strategy.replay.weighting=tasks optimizer=adamw",
+    "herding": "strategy=replay strategy.replay.memory=herding scenario.normalize=[0.4,0.2]",
+    "orthogonal": "strategy=lora strategy.lora.orthogonal=true",
+    "random features": "strategy=slda model=random_conv model.filters=4 model.pool=4",
+    "transforms": f"strategy=derpp scenario.train_transform=[{{resized_crop:8}},flip,{COLOURS}] {RESIZED}",
+    "torchvision": "strategy=replay scenario.train_transform=[{_target_:torchvision.transforms.v2.RandAugment}]",
+    "whole pictures": f"{FOLDER} dataset.fit=whole scenario.train_transform=[{{resized_crop:8}}] {RESIZED}",
+}
+
+
+@on_each_device
+@pytest.mark.parametrize("name", COMMANDS)
+def test_scenarios_inputs_and_options_from_the_command_line(cli, name, kind):
+    arrays = check_gpu.made_up_images(80, (12, 12, 3), 4)
+    np.savez("arrays", **arrays)
+    for row, (image, label) in enumerate(zip(*arrays.values(), strict=True)):
+        Path("images", str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"images/{label}/{row}.png")
+    usual = "scenario=split scenario.tasks=2 dataset=npz dataset.path=arrays.npz train.steps=3 train.batch_size=8"
+    values = dict(word.split("=", 1) for word in f"{usual} figures=false {COMMANDS[name]}".split())
+    for machine in ("cpu", kind):
+        with pretend(machine):
+            status, _, error = cli(*map("=".join, values.items()), f"output_dir={machine}")
+        assert status == 0, error
+    [expected], [record] = records("cpu"), records(kind)
+    assert record["environment"]["device"] != expected["environment"]["device"]
+    assert record["accuracy_matrix"] == expected["accuracy_matrix"]
+    assert numbers_in(record["curves"]["train"]) == pytest.approx(numbers_in(expected["curves"]["train"]), rel=1e-3)
 
 
 @on_each_device
@@ -267,7 +306,13 @@ def test_data_too_large_for_the_device_stays_on_the_cpu(name):
 
 @pytest.mark.parametrize(
     ("first", "then", "ends_on"),
-    [("cuda", "mps", "mps"), ("mps", "cuda", "cuda"), ("cuda", "cpu", "cpu"), ("cpu", "cuda", "cuda"), ("cpu", "mps", "cpu")],
+    [
+        ("cuda", "mps", "mps"),
+        ("mps", "cuda", "cuda"),
+        ("cuda", "cpu", "cpu"),
+        ("cpu", "cuda", "cuda"),
+        ("cpu", "mps", "cpu"),
+    ],
 )
 def test_a_run_stopped_within_a_task_goes_on_on_another_machine(on_cpu, first, then, ends_on):
     start = small_job(named("separate"), Path(), {}, interrupted=True, rows=ROWS, steps=4, threads=1)

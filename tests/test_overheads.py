@@ -41,7 +41,9 @@ def test_the_short_step_gives_the_bits_of_pytorchs_own(make):
 def test_without_a_private_table_of_hooks_the_step_is_the_public_one(monkeypatch, table, when):
     optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
     assert stepper(optimizer) != optimizer.step
-    monkeypatch.delattr(inspect.getmodule(torch.optim.Optimizer) if "global" in table else optimizer, table.format(when))
+    monkeypatch.delattr(
+        inspect.getmodule(torch.optim.Optimizer) if "global" in table else optimizer, table.format(when)
+    )
     assert stepper(optimizer) == optimizer.step
 
 
