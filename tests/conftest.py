@@ -13,7 +13,7 @@ os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ.setdefault("MPLCONFIGDIR", str(Path.home() / ".cache" / "matplotlib"))
 for _name in [name for name in os.environ if name.startswith(("WANDB_", "XDG_", "NETRC"))]:
     del os.environ[_name]
-os.environ.update(HOME=_HOME.name, WANDB_MODE="disabled", HF_HUB_OFFLINE="1")
+os.environ.update(HOME=_HOME.name, WANDB_MODE="disabled", HF_HUB_OFFLINE="1", DISABLE_MPS="1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

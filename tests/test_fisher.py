@@ -135,7 +135,7 @@ def test_the_built_in_models_never_take_the_slow_way(digits, backbone, monkeypat
     slow, asked = sensitivity._sample_by_sample, []
     monkeypatch.setattr(sensitivity, "_sample_by_sample", lambda *args: asked.append(args[-1]) or slow(*args))
     fisher_diagonal(Classifier(backbone(), sequence.spec), sequence.train[0], "exact", None)
-    assert asked[1:] == [[]]
+    assert asked == [[]]
 
 
 def test_the_fisher_leaves_the_model_as_it_was(digits):

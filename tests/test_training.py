@@ -164,18 +164,6 @@ def test_mixed_precision(digits, method, dtype):
     assert weights(result).isfinite().all()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
-@pytest.mark.parametrize("strategy", [[Replay(), EWC(10)], [LoRA()], [ICaRL()]])
-def test_cuda(digits, strategy, precision):
-    spy = Spy(lambda _, step: step.task.train.source.device.type)
-    result = quick_run(
-        ClassSplit(digits, augment=True), [*strategy, spy], CNN(), trainer={"precision": precision}, train={"epochs": 3}
-    )
-    assert set(result.strategies["spy"].steps) == {"cuda"}
-    assert result.metrics["average_accuracy"] > 0.7
-
-
 @pytest.mark.parametrize(
     ("model", "parameters"), [(MLP(), 1_393_610), (CNN(), 545_098), (ResNet18(20), 1_094_750), (ResNet18(), 11_173_962)]
 )

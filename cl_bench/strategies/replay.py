@@ -66,7 +66,8 @@ class Replay(Rehearsing):
         count = min(self.batch_size or self.spec.batch_size, len(self.memory))
         candidates = self.memory.draw(_CANDIDATES_PER_ROW * count, self.rng)
         losses = self.memory.columns["loss"][candidates]
-        race = (losses + 1e-3) / on_device(self.rng.exponential(size=len(candidates)), losses.device).float()
+        times = self.rng.exponential(size=len(candidates)).astype("float32")
+        race = (losses + 1e-3) / on_device(times, losses.device)
         return candidates[race.topk(count).indices]
 
     def loss(self, model: Classifier, step: Step) -> dict[str, Tensor]:

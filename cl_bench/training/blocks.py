@@ -10,7 +10,7 @@ from torch import nn
 from cl_bench.scenarios import Batch
 from cl_bench.training.module import ContinualModule
 from cl_bench.training.optimizers import weights_of
-from cl_bench.training.overheads import backward, stepper
+from cl_bench.training.overheads import stepper
 
 BLOCK_SECONDS = 0.1
 
@@ -48,7 +48,7 @@ class BlockModule(ContinualModule):
             step, loss, _ = self.compute_loss(batch)
             for weight in weights:
                 weight.grad = None
-            backward(loss)
+            loss.backward()
             fit.strategy.before_update(model, step)
             if self.clip_norm:
                 nn.utils.clip_grad_norm_(weights, self.clip_norm)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
@@ -105,7 +105,7 @@ class ContinualModule(LightningModule):
             if not self.fit.finished and learner.steps == steps_before:
                 raise ConfigError(f"The phase {phase.name} of task {index} was not fitted. Call Trainer.fit on each.")
             data.fit = None
-            self.to(learner.spec.device).train()  # Lightning leaves it on the CPU.
+            self.train()
         self._leave(task)
 
     def _enter(self, index: int) -> None:
@@ -231,6 +231,11 @@ class ContinualModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer, self.learner)
+
+    def cpu(self) -> Self:
+        """A Trainer calls this as it ends. The model stays, as a move would replace tensors that strategies hold."""
+        is_teardown = self._trainer is not None and self.trainer.state.status == "running"
+        return self if is_teardown else super().cpu()
 
     def on_fit_start(self) -> None:
         if self.automatic_optimization:

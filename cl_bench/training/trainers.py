@@ -60,7 +60,9 @@ class RunTrainer:
     def __init__(self, options: Mapping[str, Any], train: TrainSettings, ranks: Ranks | None = None) -> None:
         check_options(options, train)
         self.options = {"devices": 1, "logger": False, "enable_progress_bar": False, **options}
-        self.options["accelerator"] = choose_accelerator(self.options.get("accelerator", "auto"))
+        self.options["accelerator"] = choose_accelerator(
+            self.options.get("accelerator", "auto"), self.options["devices"]
+        )
         self.validates = bool(train.validation)
         self.ranks = ranks or Ranks()
         self.folder = "."

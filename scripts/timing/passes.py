@@ -20,7 +20,6 @@ from cl_bench.models import Classifier
 from cl_bench.models.heads import SharedHead, TaskHeads
 from cl_bench.results.record import read_record
 from cl_bench.strategies.parts.layer_moments import DenseMoment
-from cl_bench.training import blocks
 from cl_bench.training.loop import TaskLoop
 
 
@@ -51,7 +50,7 @@ def main(*strategies: str) -> None:
     # The loop calls Adam's step unwrapped, so the clock goes round the function that the step calls.
     for owner, name in [
         *forward,
-        (blocks, "backward"),
+        (torch.autograd, "backward"),
         (torch.autograd, "grad"),
         (sys.modules["torch.optim.adam"], "adam"),
     ]:
