@@ -42,6 +42,7 @@ def test_every_yaml_builds_and_runs_on_domains(cli, name):
     status, _, error = cli(
         f"strategy={name}",
         "scenario=coloured_mnist" if name.startswith("group") else "scenario=rotated_mnist",
+        *(["scenario.setting=class"] if name in ("wa", "bic") else []),
         "scenario.samples_per_task=200",
         "train.steps=2",
         *SMALL,

@@ -95,7 +95,7 @@ def test_each_strategys_yaml_has_its_classes_defaults():
 
 
 def test_every_tuned_value_belongs_to_an_option():
-    kinds = [getattr(strategies, name) for name in strategies.__all__ if name not in ("Step", "Task")]
+    kinds = [getattr(strategies, name) for name in strategies.__all__ if name not in ("Phase", "Step", "Task")]
     options = {option.key for kind in kinds for option in left_to_the_run(kind())}
     assert {key for values in defaults.read_tuned().values() for key in values} <= options
 

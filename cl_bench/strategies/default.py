@@ -25,7 +25,7 @@ class Default(Generic[_T]):
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
-        self.key = f"{owner.__name__.lower()}.{name}"
+        self.key = f"{vars(owner).get('name', owner.__name__.lower())}.{name}"
 
     def __get__(self, strategy: object, owner: type) -> _T:
         if strategy is None:

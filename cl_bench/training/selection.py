@@ -66,7 +66,7 @@ def others_frozen(learner: Learner, chosen: dict[str, nn.Parameter]) -> Iterator
         for root in (model, *model.companions) if idle else ():
             for module in root.modules():
                 weights = set(module.parameters())
-                if weights & idle and not weights & training:
+                if weights and not weights & training:
                     newly_frozen = set(module.modules()) - model.frozen
                     model.frozen |= newly_frozen
                     thaw.callback(model.frozen.difference_update, newly_frozen)

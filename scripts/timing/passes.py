@@ -66,6 +66,7 @@ def main(*strategies: str) -> None:
                     f"strategy={strategy}",
                     "train.epochs=1",
                     f"scenario={scenario}",
+                    *(["scenario.setting=class"] if strategy in ("wa", "bic", "generative_replay") else []),
                     f"output_dir={folder}",
                     "quiet=true",
                     "figures=false",

@@ -17,6 +17,7 @@ JOBS = {
 }
 # By their nature, these do work at each task for all the tasks before it, or make many passes.
 TOO_LONG_AT_100_TASKS = ("cumulative", "gdumb", "progressive")
+NOT_FOR_THE_TASK_SETTING = ("wa", "bic", "generative_replay")
 
 
 def main() -> None:
@@ -25,7 +26,8 @@ def main() -> None:
     rows: dict[str, dict[str, Any]] = defaultdict(dict)
     for column, job in JOBS.items():
         with tempfile.TemporaryDirectory() as folder:
-            chosen = [name for name in names if column == "CNN s" or name not in TOO_LONG_AT_100_TASKS]
+            left_out = () if column == "CNN s" else TOO_LONG_AT_100_TASKS + NOT_FOR_THE_TASK_SETTING
+            chosen = [name for name in names if name not in left_out]
             sweep = ["-m", f"strategy={','.join(chosen)}", *job.split(), "train.epochs=1", f"output_dir={folder}"]
             python("-m", "cl_bench", *sweep, "train.outputs=all", "threads=1", *NO_VIEWS)
             for record in (read_record(path.parent) for path in Path(folder).glob("*/results.json")):
