@@ -7,7 +7,7 @@ from typing import Any
 from pytorch_lightning.loggers import Logger
 
 from cl_bench.results.record import Record
-from cl_bench.results.run_log import View
+from cl_bench.results.run_log import StageResult, View
 
 
 class LoggerView(View):
@@ -22,13 +22,12 @@ class LoggerView(View):
         for logger in self.loggers:
             logger.log_hyperparams(record["config"])
 
-    def update(self, record: Record) -> None:
-        scores = {f"task_{task + 1}": row[-1] for task, row in enumerate(record["accuracy_matrix"])}
-        values: dict[str, Any] = {f"task_accuracy/{name}": score for name, score in scores.items()}
-        values |= {f"stage/{name}": value for name, value in record["metrics"].items()}
-        values["task"] = len(record["accuracy_matrix"][0])
+    def stage(self, result: StageResult) -> None:
+        values: dict[str, Any] = {f"task_accuracy/task_{task + 1}": one for task, one in enumerate(result.accuracies)}
+        values |= {f"stage/{name}": value for name, value in result.metrics.items()}
+        values["task"] = result.task + 1
         # Lightning logs a step under the number of the steps before it.
-        step = max(sum(task["steps"] or 0 for task in record["tasks"]) - 1, values["task"] - 1)
+        step = max(result.steps - 1, result.task)
         for logger in self.loggers:
             logger.log_metrics({name: value for name, value in values.items() if value is not None}, step)
             logger.save()

@@ -183,6 +183,7 @@ def load_run(
 ) -> Result:
     """Open a run's record and its predictor as of the last finished task. The data is not needed.
 
+    Pretrained weights that did not change come from the hub again, or from the folder's `base-*.pt`.
     The model and the strategy are rebuilt from the record where it names their classes. For any other,
     such as a module that was passed to `run` ready-made, pass an untrained one.
     """

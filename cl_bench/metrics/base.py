@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import copy
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,14 +62,35 @@ class History:
     """With `train.eval_every`: each evaluation's `step`, and its `accuracies` on the tasks seen by then."""
     summaries: list[dict[str, Any]] = field(default_factory=list)
     """The metrics as they stood after each stage."""
+    measured_by: dict[str, str] = field(default_factory=dict)
+    """The plugin that reported each metric of the latest summary."""
     measurements: dict[str, list[Any]] = field(default_factory=dict)
     test_sizes: list[int] = field(default_factory=list)
     """The number of test samples in each task."""
+    _columns: list[np.ndarray] = field(default_factory=list, init=False, repr=False, compare=False)
+    """The `accuracies` that have been made arrays already."""
 
     @property
     def matrix(self) -> np.ndarray:
         """(tasks, stages so far), with NaN in the stages that were skipped."""
-        return np.array(self.accuracies, dtype=float).T
+        self._columns += [np.array(column, dtype=float) for column in self.accuracies[len(self._columns) :]]
+        return np.array(self._columns, dtype=float).T
+
+    def was_skipped(self, stage: int) -> bool:
+        return self.accuracies[stage][0] is None
+
+    def copy(self) -> History:
+        """The run as it is now. The copy shares the lists' entries, which never change."""
+        values = {name: copy.copy(value) for name, value in self.state_dict().items()}
+        values["measurements"] = {name: list(stages) for name, stages in self.measurements.items()}
+        return replace(self, **values)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.init}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._columns = []
 
 
 class Metric(Configurable):
@@ -102,7 +124,11 @@ class Metric(Configurable):
         return self.quantities
 
     def describe(self, history: History, measurements: list[Any]) -> dict[str, Any]:
-        """Further top-level sections of the record."""
+        """Further top-level sections of the record. Called whenever the record is written."""
+        return {}
+
+    def points(self, history: History, measurement: Any) -> dict[str, dict[str, float | None]]:
+        """By the name of a curve in W&B, its values at the stage of that measurement."""
         return {}
 
     def draw(self, figure: Figure, record: dict[str, Any]) -> None:

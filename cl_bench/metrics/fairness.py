@@ -45,14 +45,24 @@ class Fairness(Metric):
         self.min_samples = min_samples or MIN_SAMPLES
 
     def measure(self, stage: Stage) -> dict[str, np.ndarray]:
-        """Counts for each (task, group) cell that has samples. Cells of earlier tasks come first."""
+        """For each (task, group) cell that has samples: its group, its four counts, and the most it ever had right.
+
+        Cells of earlier tasks come first.
+        """
         seen = range(stage.index + 1)
         n_groups = stage.sequence.spec.n_groups
-        counts = np.stack(
-            [group_counts(stage.targets[t], stage.predictions[t], stage.groups[t], n_groups) for t in seen]
+        tasks = np.repeat(seen, [len(stage.groups[t]) for t in seen])
+        cells, cell_of_sample = np.unique(
+            tasks * n_groups + np.concatenate(stage.groups[: len(seen)]), return_inverse=True
         )
-        tasks, groups = np.nonzero(counts.sum(axis=(2, 3)))
-        measured = {"groups": groups, "counts": counts[tasks, groups]}
+        targets = np.concatenate(stage.targets[: len(seen)])
+        predictions = np.concatenate(stage.predictions[: len(seen)])
+        # Flat, as a checkpoint takes long over many small lists.
+        measured = {
+            "groups": cells % n_groups,
+            "counts": group_counts(targets, predictions, cell_of_sample, len(cells)).ravel(),
+        }
+        measured["best"] = _most_right([*stage.earlier, measured])
         if stage.sequence.spec.own_groups:
             # Rotations and permutations test the same rows in every task, which makes a group no larger.
             pairs = [stage.sequence.test[t].rows.cpu().numpy() * n_groups + stage.groups[t] for t in seen]
@@ -70,6 +80,10 @@ class Fairness(Metric):
     def describe(self, history: History, measurements: list[Any]) -> dict[str, Any]:
         groups = _groups(history, measurements, stages=slice(None))
         return {"groups": groups, "small_groups": small_groups(groups, self.min_samples)}
+
+    def points(self, history: History, measurement: Any) -> dict[str, dict[str, float | None]]:
+        accuracies = group_rates(_by_group(measurement, len(history.group_names)))["accuracy"]
+        return {"group_accuracy": dict(zip(history.group_names, accuracies.tolist(), strict=True))}
 
 
 def judge_groups(groups: Groups, stage: int, minimum: int) -> dict[str, float | None]:
@@ -143,8 +157,24 @@ def _groups(history: History, measurements: list[Any], stages: slice) -> Groups:
 def _by_group(measured: dict[str, Any] | None, n_groups: int) -> np.ndarray:
     counts = np.zeros((n_groups, 2, 2), dtype=int)
     if measured is not None:
-        np.add.at(counts, measured["groups"], measured["counts"])
+        np.add.at(counts, measured["groups"], _cell_counts(measured))
     return counts
+
+
+def _cell_counts(measured: dict[str, Any]) -> np.ndarray:
+    return np.reshape(measured["counts"], (-1, 2, 2))
+
+
+def _most_right(measurements: list[Any]) -> np.ndarray:
+    """For each cell of the last stage, the most samples that any stage had right."""
+    best = np.zeros(len(measurements[-1]["groups"]), dtype=int)
+    for measured in filter(None, reversed(measurements)):
+        # A stage's `best` covers those before it. An older version's checkpoint has none.
+        right = measured["best"] if "best" in measured else _cell_counts(measured)[:, :, 1].sum(axis=1)
+        best[: len(right)] = np.maximum(best[: len(right)], right)
+        if "best" in measured:
+            break
+    return best
 
 
 def _group_forgetting(measurements: list[Any], n_groups: int) -> np.ndarray:
@@ -153,11 +183,8 @@ def _group_forgetting(measurements: list[Any], n_groups: int) -> np.ndarray:
     if not earlier or None in earlier:
         return np.full(n_groups, np.nan)
     groups = earlier[-1]["groups"]
-    best = np.zeros(len(groups))
-    for measured in earlier:
-        right = np.array(measured["counts"])[:, :, 1].sum(axis=1)
-        best[: len(right)] = np.maximum(best[: len(right)], right)
-    final = np.array(measurements[-1]["counts"])[: len(groups)]
+    best = _most_right(earlier)
+    final = _cell_counts(measurements[-1])[: len(groups)]
     lost = np.bincount(groups, best - final[:, :, 1].sum(axis=1), n_groups)
     with np.errstate(invalid="ignore"):
         return lost / np.bincount(groups, final.sum(axis=(1, 2)), n_groups)

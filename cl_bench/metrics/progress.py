@@ -27,5 +27,8 @@ class Listener:
     def on_steps(self, history: History, progress: Progress) -> None:
         """Called about ten times a second."""
 
+    def on_record(self, history: History) -> None:
+        """Called before a checkpoint between two tasks is written, with the history as that has it."""
+
     def on_stage(self, history: History) -> None:
         """Called after each task's evaluation, before its checkpoint."""

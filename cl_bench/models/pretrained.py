@@ -18,6 +18,9 @@ from cl_bench.options import Configurable, Name, checked
 _MOST_ENLARGEMENT = 4
 _VISION_TRANSFORMERS = ("vit_", "deit", "eva")
 
+HubFile = tuple[str, str]
+"""A repository of the Hugging Face hub, and a file in it."""
+
 
 class Timm(Configurable, nn.Module):
     """Any timm model without its classifier, behind the resizing and normalisation that it was trained with.
@@ -75,10 +78,19 @@ class Timm(Configurable, nn.Module):
 
     @classmethod
     def without_weights(cls, checkpoint: str | None = None, pretrained: bool = True, **options: Any) -> Self:
-        """The same network for a stored run, whose own checkpoint has the weights: nothing is fetched or read."""
+        """The same network for a stored run, whose checkpoint brings the weights: none are fetched or read."""
         model = cls(pretrained=False, **options)
         model.pretrained = pretrained or checkpoint is not None
         return model
+
+    def hub_file(self) -> HubFile | None:
+        """Where the weights came from, if that was the hub."""
+        options = self.options()
+        config = self.network.pretrained_cfg
+        from_hub = options.get("pretrained") and not options.get("checkpoint") and config.get("source") != "local-dir"
+        if not from_hub or not config.get("hf_hub_id"):
+            return None
+        return config["hf_hub_id"], config.get("hf_hub_filename") or "pytorch_model.bin"
 
     def forward(self, x: Tensor) -> Tensor:
         side = self.size or self.own_size
@@ -92,6 +104,19 @@ class Timm(Configurable, nn.Module):
             antialias = self.interpolation == "bicubic" or (self.interpolation == "bilinear" and shrinks)
             x = interpolate(x, (side, side), mode=self.interpolation, antialias=antialias)
         return self.network(x)
+
+
+def fetch_weights(repository: str, filename: str) -> dict[str, Tensor]:
+    """The tensors of a file on the hub, or of its safetensors twin, by way of the hub's cache."""
+    timm = import_extra("timm", "timm")
+    try:
+        return dict(timm.models.load_state_dict_from_hf(repository, filename, weights_only=True))
+    except Exception as error:  # The hub's clients and the checkpoint formats each have errors of their own.
+        reason = " ".join(str(error).split())[:300]
+        raise DataError(
+            f"They cannot be fetched from {repository} on the Hugging Face hub ({reason}). "
+            "Connect to the hub, or set HF_HOME to a cache that has them."
+        ) from error
 
 
 def _create(timm: Any, name: str, size: int | None, pretrained: bool) -> Any:

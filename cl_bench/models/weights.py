@@ -25,6 +25,11 @@ def tensor_fingerprint(tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
+def content_key(tensor: Tensor) -> str:
+    """A text that only tensors of the same type, shape and bits share."""
+    return f"{tensor.dtype}{list(tensor.shape)} {tensor_fingerprint({'': tensor})}"
+
+
 def describe_tensor(tensor: Tensor, longest: int) -> Any:
     if is_lazy(tensor):
         return "lazy"

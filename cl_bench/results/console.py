@@ -7,10 +7,9 @@ from pathlib import Path
 from tabulate import tabulate
 from tqdm import tqdm
 
-from cl_bench.results.headline import headline_curve
 from cl_bench.results.older import up_to_date
 from cl_bench.results.record import FILE_NAME, Record, method_name
-from cl_bench.results.run_log import View
+from cl_bench.results.run_log import StageResult, View
 from cl_bench.results.tracks import track_of
 from cl_bench.results.wording import (
     MIN_SAMPLES_KEY,
@@ -73,17 +72,12 @@ class Console(View):
             self.bar.close()
             self.bar = None
 
-    def update(self, record: Record) -> None:
+    def stage(self, result: StageResult) -> None:
         self._close_bar()
-        matrix = record.get("accuracy_matrix")
-        if not matrix:
-            return
-        stage = len(matrix[0])
-        so_far = headline_curve(record)[-1]
-        if so_far is not None:
+        if result.so_far is not None:
             print(
-                f"task {stage}/{len(matrix)} ({textwrap.shorten(record['tasks'][stage - 1]['name'], 40)}): "
-                f"{percent(matrix[stage - 1][-1])}% on it, {percent(so_far)}% on the tasks so far",
+                f"task {result.task + 1}/{len(result.accuracies)} ({textwrap.shorten(result.name, 40)}): "
+                f"{percent(result.accuracies[result.task])}% on it, {percent(result.so_far)}% on the tasks so far",
                 flush=True,
             )
 

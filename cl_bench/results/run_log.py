@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
 from types import TracebackType
@@ -13,6 +14,21 @@ from cl_bench.errors import DivergedError, TerminatedError, UserError
 from cl_bench.plain import plain
 from cl_bench.results.record import Record, timestamp, write_record
 from cl_bench.results.stopping import stop_reason
+
+
+@dataclass(frozen=True)
+class StageResult:
+    """How a run stands after a task. `task` counts from 0."""
+
+    task: int
+    name: str
+    steps: int
+    """Taken in all the tasks so far."""
+    accuracies: list[float | None]
+    """On each of the run's tasks."""
+    so_far: float | None
+    """The headline, on the tasks so far."""
+    metrics: dict[str, float | None]
 
 
 class View:
@@ -28,14 +44,14 @@ class View:
     def point(self, curve: str, values: dict[str, Any]) -> None:
         """A point of a curve, whose own axis is `values["step"]`."""
 
-    def update(self, record: Record) -> None: ...
+    def stage(self, result: StageResult) -> None: ...
 
     def finish(self, record: Record, folder: Path) -> None:
         """Called for a failed run too."""
 
 
 class RunLog:
-    """A context that leaves the record `finished` or `failed`. The record is written before any view hears."""
+    """A context that leaves the record `finished` or `failed`."""
 
     def __init__(
         self, folder: Path, record: Record, views: Sequence[View], started: float, earlier: Record | None = None
@@ -53,13 +69,14 @@ class RunLog:
             self.started -= earlier["seconds"]["total"]
 
     def __enter__(self) -> Self:
-        self._write(status="running")
+        self.update(status="running")
         self.tell(lambda view: view.start(self.record, self.folder))
         return self
 
     def update(self, **sections: Any) -> None:
-        self._write(**sections)
-        self.tell(lambda view: view.update(self.record))
+        self.record.update(plain(sections))
+        self.record["seconds"]["total"] = time.perf_counter() - self.started
+        write_record(self.folder, self.record)
 
     def send(self, curve: str, points: Iterable[dict[str, Any]]) -> None:
         for point in points:
@@ -68,9 +85,9 @@ class RunLog:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
             if error is None:
-                self._write(status="finished")
+                self.update(status="finished")
             else:
-                self._write(status="failed", error=stop_reason(error), diverged=isinstance(error, DivergedError))
+                self.update(status="failed", error=stop_reason(error), diverged=isinstance(error, DivergedError))
         except UserError:
             # On a full disk, the first error is the one to report.
             if error is None:
@@ -82,12 +99,7 @@ class RunLog:
                 with suppress(Exception):  # It has had its warning, but may hold something open.
                     view.finish(self.record, self.folder)
         if error is None:
-            self._write(ended=timestamp())  # The total includes the time that the views took.
-
-    def _write(self, **sections: Any) -> None:
-        self.record.update(plain(sections))
-        self.record["seconds"]["total"] = time.perf_counter() - self.started
-        write_record(self.folder, self.record)
+            self.update(ended=timestamp())  # The total includes the time that the views took.
 
     def tell(self, news: Callable[[View], None]) -> None:
         for view in list(self.views):

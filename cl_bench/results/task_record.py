@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cl_bench.errors import ConfigError
 from cl_bench.metrics import History, Metric, Quantity
 from cl_bench.metrics.progress import Listener, Progress
 from cl_bench.plain import plain
-from cl_bench.results.headline import headline_first
+from cl_bench.results.headline import headline_curve, headline_first
 from cl_bench.results.older import restate_stages
-from cl_bench.results.run_log import RunLog
+from cl_bench.results.run_log import RunLog, StageResult
 
 if TYPE_CHECKING:
     from cl_bench.scenarios import TaskSequence
@@ -33,10 +32,23 @@ def task_rows(sequence: TaskSequence, steps: list[int]) -> list[dict[str, Any]]:
 
 
 class TaskRecorder(Listener):
+    """Reads the history, and never changes it. The views hear of every stage, whether or not it is written."""
+
+    log: RunLog
+    sequence: TaskSequence
+    metrics: Mapping[str, Metric]
+    points_sent: dict[str, int]
+    stages_sent: int
+    restated: list[dict[str, Any]] | None
+    """The summaries from before a resume, as today's version gives them. An older one may have begun the run."""
+
     def __init__(self, log: RunLog, sequence: TaskSequence, metrics: Mapping[str, Metric]) -> None:
-        self.log, self.sequence, self.metrics = log, sequence, metrics
-        self.points_sent: dict[str, int] = {}
-        self.first_stage = True
+        self.log = log
+        self.sequence = sequence
+        self.metrics = metrics
+        self.points_sent = {}
+        self.stages_sent = 0
+        self.restated = None
 
     def on_steps(self, history: History, progress: Progress) -> None:
         self._send_steps(history)
@@ -46,73 +58,82 @@ class TaskRecorder(Listener):
             note += f", loss {progress.loss:.3g}"
         self.log.tell(lambda view: view.progress(label, progress.step, progress.steps, note))
 
-    def on_stage(self, history: History) -> None:
-        summary, sections = self._apply_metrics(history)
-        del history.summaries[len(history.steps) - 1 :]
-        if self.first_stage and history.summaries and "final_accuracy" in summary:
-            # The run was resumed, and may have been begun by an older version.
-            so_far = self.log.record | sections | {"accuracy_matrix": history.matrix}
-            history.summaries = restate_stages(history.summaries, so_far)
-        self.first_stage = False
-        history.summaries.append(plain({"step": len(history.steps), **summary}))
+    def on_record(self, history: History) -> None:
+        sections = {"accuracy_matrix": history.matrix, **self._sections(history)}
+        if self.restated is None:
+            earlier = history.summaries[:-1] if "final_accuracy" in history.measured_by else []
+            self.restated = restate_stages(earlier, self.log.record | sections) if earlier else []
         self.log.update(
             tasks=task_rows(self.sequence, history.steps),
-            accuracy_matrix=history.matrix,
             untrained_accuracy=history.untrained,
-            metrics=headline_first(summary, self.log.record),
+            metrics=self._latest_metrics(history),
             **sections,
             seconds={"total": None, "train": history.train_seconds, "eval": history.eval_seconds},
-            curves={"train": history.losses, "stage": history.summaries},
+            curves={"train": history.losses, "stage": self._summaries(history)},
             evaluations=history.evaluations,
         )
-        self._send_steps(history)
-        self._send_stages()
 
-    def _apply_metrics(self, history: History) -> tuple[dict[str, Any], dict[str, Any]]:
-        summary: dict[str, Any] = {}
-        sections: dict[str, Any] = {"quantities": {}, "measured_by": {}}
-        for name, metric in self.metrics.items() if history.accuracies[-1][0] is not None else ():
-            entries = metric.summarise(history, history.measurements[name])
-            if taken := entries.keys() & summary.keys():
-                raise ConfigError(f"The metric {name} reports {min(taken)}, which another metric reports too.")
-            for key, value in plain(entries).items():
-                if not isinstance(value, int | float | None):
-                    raise ConfigError(f"The metric {name} reports {key}={value!r}, which is not a number or None.")
-            summary |= entries
-            sections["quantities"] |= _declarations(name, metric.declare(history), entries)
-            sections["measured_by"] |= dict.fromkeys(entries, name)
+    def on_stage(self, history: History) -> None:
+        if not self.log.views:
+            return
+        task = len(history.steps) - 1
+        result = StageResult(
+            task=task,
+            name=self.sequence.task_names[task],
+            steps=sum(history.steps),
+            accuracies=plain(history.accuracies[task]),
+            so_far=headline_curve(self.log.record | {"accuracy_matrix": history.matrix})[-1],
+            metrics=self._latest_metrics(history),
+        )
+        self.log.tell(lambda view: view.stage(result))
+        self._send_steps(history)
+        self._send("stage", self._summaries(history))
+        for stage in range(self.stages_sent, task + 1):
+            for curve, values in self._points(history, stage).items():
+                self.log.send(curve, [plain({**values, "step": stage + 1})])
+        self.stages_sent = task + 1
+
+    def _latest_metrics(self, history: History) -> dict[str, Any]:
+        return headline_first({name: history.summaries[-1][name] for name in history.measured_by}, self.log.record)
+
+    def _summaries(self, history: History) -> list[dict[str, Any]]:
+        restated = self.restated or []
+        return restated + history.summaries[len(restated) :]
+
+    def _sections(self, history: History) -> dict[str, Any]:
+        """Those that the metric plugins declare and describe."""
+        sections: dict[str, Any] = {"quantities": {}, "measured_by": history.measured_by}
+        for name, metric in () if history.was_skipped(-1) else self.metrics.items():
+            reported = [entry for entry, plugin in history.measured_by.items() if plugin == name]
+            sections["quantities"] |= _declarations(name, metric.declare(history), reported)
             sections |= metric.describe(history, history.measurements[name])
-        return summary, sections
+        return sections
+
+    def _points(self, history: History, stage: int) -> dict[str, dict[str, Any]]:
+        points = {"task_accuracy": _by_task(history.accuracies[stage])}
+        for name, metric in () if history.was_skipped(stage) else self.metrics.items():
+            points |= metric.points(history, history.measurements[name][stage])
+        return points
 
     def _send_steps(self, history: History) -> None:
         self._send("train", history.losses)
         self._send("continual", history.evaluations, _evaluation_point)
-
-    def _send_stages(self) -> None:
-        record = self.log.record
-        stages = record["curves"]["stage"]
-        self._send("stage", stages)
-        by_task = {f"task_{task + 1}": row for task, row in enumerate(record["accuracy_matrix"])}
-        by_group = {name: group["accuracy"] for name, group in record.get("groups", {}).items()}
-        for curve, series in [("task_accuracy", by_task), ("group_accuracy", by_group)]:
-            self._send(curve, range(len(stages) if series else 0), partial(_column_point, series))
 
     def _send(self, curve: str, points: Sequence[Any], convert: Callable[[Any], dict[str, Any]] = dict) -> None:
         self.log.send(curve, map(convert, points[self.points_sent.get(curve, 0) :]))
         self.points_sent[curve] = len(points)
 
 
-def _declarations(metric: str, declared: Mapping[str, Quantity], entries: Mapping[str, Any]) -> dict[str, Any]:
+def _declarations(metric: str, declared: Mapping[str, Quantity], entries: list[str]) -> dict[str, Any]:
     if not isinstance(declared, Mapping) or not all(isinstance(one, Quantity) for one in declared.values()):
         raise ConfigError(f"The metric {metric} must declare a dict of cl_bench.metrics.Quantity, not {declared!r}.")
     return {name: asdict(declared[name]) for name in entries if name in declared}
 
 
-def _column_point(series: dict[str, list[Any]], column: int) -> dict[str, Any]:
-    return {**{name: row[column] for name, row in series.items()}, "step": column + 1}
+def _by_task(accuracies: Sequence[float | None]) -> dict[str, Any]:
+    return {f"task_{task + 1}": accuracy for task, accuracy in enumerate(accuracies)}
 
 
 def _evaluation_point(evaluation: dict[str, Any]) -> dict[str, Any]:
     accuracies = evaluation["accuracies"]
-    by_task = {f"task_{task + 1}": accuracy for task, accuracy in enumerate(accuracies)}
-    return {"step": evaluation["step"], "average_accuracy": sum(accuracies) / len(accuracies), **by_task}
+    return {"step": evaluation["step"], "average_accuracy": sum(accuracies) / len(accuracies), **_by_task(accuracies)}

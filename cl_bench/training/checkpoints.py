@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from cl_bench.training.base_weights import FILE_PATTERN, with_base_weights
 from cl_bench.training.checkpoint_file import read_checkpoint, write_checkpoint
 
 
@@ -26,6 +27,11 @@ class Checkpoints:
         if path == self.boundary:
             for of_phase in self.folder.glob("checkpoint-phase-*.pt"):
                 of_phase.unlink()
+            if "base" not in state:
+                for base in self.folder.glob(FILE_PATTERN):
+                    base.unlink()
 
     def load(self, path: Path, device: torch.device) -> dict[str, Any] | None:
-        return read_checkpoint(path, device) if path.exists() else None
+        if not path.exists():
+            return None
+        return with_base_weights(read_checkpoint(path, device), path, device)
