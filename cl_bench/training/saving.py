@@ -27,7 +27,7 @@ from cl_bench.training.randomness import global_state, globals_preserved, set_gl
 from cl_bench.training.trainers import RunTrainer
 
 STAGES_ALWAYS_WRITTEN = 20
-GROWTH_BETWEEN_WRITES = 1.5
+GROWTH_BETWEEN_WRITES = 2
 LONG_TASK_SECONDS = 1.0
 # A held checkpoint is a copy on the run's device, which a large one could fill.
 _MOST_HELD_BYTES = 2**28
