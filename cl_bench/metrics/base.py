@@ -127,7 +127,7 @@ class Metric(Configurable):
         """Further top-level sections of the record. Called whenever the record is written."""
         return {}
 
-    def points(self, history: History, measurement: Any) -> dict[str, dict[str, float | None]]:
+    def curve_points(self, history: History, measurement: Any) -> dict[str, dict[str, float | None]]:
         """By the name of a curve in W&B, its values at the stage of that measurement."""
         return {}
 

@@ -81,7 +81,7 @@ class Fairness(Metric):
         groups = _groups(history, measurements, stages=slice(None))
         return {"groups": groups, "small_groups": small_groups(groups, self.min_samples)}
 
-    def points(self, history: History, measurement: Any) -> dict[str, dict[str, float | None]]:
+    def curve_points(self, history: History, measurement: Any) -> dict[str, dict[str, float | None]]:
         accuracies = group_rates(_by_group(measurement, len(history.group_names)))["accuracy"]
         return {"group_accuracy": dict(zip(history.group_names, accuracies.tolist(), strict=True))}
 

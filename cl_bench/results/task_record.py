@@ -112,7 +112,7 @@ class TaskRecorder(Listener):
     def _points(self, history: History, stage: int) -> dict[str, dict[str, Any]]:
         points = {"task_accuracy": _by_task(history.accuracies[stage])}
         for name, metric in () if history.was_skipped(stage) else self.metrics.items():
-            points |= metric.points(history, history.measurements[name][stage])
+            points |= metric.curve_points(history, history.measurements[name][stage])
         return points
 
     def _send_steps(self, history: History) -> None:
