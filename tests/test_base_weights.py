@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import quick_run, same_state
+from pretend_device import pretend
 from torch import nn
 
 from cl_bench import Strategy, load_run
@@ -172,11 +173,21 @@ def test_a_lost_base_is_named_and_is_not_passed_on(job, own_file, damage):
     assert opens_as_it_was(job(Frozen(), checkpoint=own_file))
 
 
-def test_a_users_own_frozen_module_is_stored_once(job):
-    def network():
-        return nn.Sequential(nn.Flatten(), nn.Linear(784, 512).requires_grad_(False), nn.ReLU())
+def partly_frozen():
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 512).requires_grad_(False), nn.ReLU())
 
-    result = job(LwF(), network())
+
+def test_a_users_own_frozen_module_is_stored_once(job):
+    result = job(LwF(), partly_frozen())
     assert size(result) < 100_000
     assert len(base_files(result)) == 1
-    assert opens_as_it_was(result, model=network())
+    assert opens_as_it_was(result, model=partly_frozen())
+
+
+def test_a_base_that_was_on_a_gpu_opens_on_either_device(job):
+    with pretend("cuda"):
+        result = job(LwF(), partly_frozen(), trainer={"accelerator": "cuda"})
+        assert opens_as_it_was(result, model=partly_frozen(), device="cuda")
+        expected = [weight.cpu() for weight in result.model.parameters()]
+    assert size(result) < 100_000
+    assert same_state(list(load_run(result.folder, partly_frozen()).model.parameters()), expected)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import quick_run, read_offline_run, records, same_state
 from hypothesis import given
 from hypothesis import strategies as st
@@ -119,7 +120,7 @@ def test_an_error_or_a_signal_loses_no_task(act, error, phases):
     [folder] = Path("outputs").iterdir()
     stopped = load_run(folder)
     assert len(stopped.record["accuracy_matrix"][0]) == len(stopped.record["curves"]["stage"]) == 23
-    assert checkpoints.read_checkpoint(folder / "checkpoint.pt", "cpu")["learner"]["stage"] == 22
+    assert torch.load(folder / "checkpoint.pt")["learner"]["stage"] == 22
     assert (folder / "checkpoint-phase-1.pt").exists() == phases
     assert_same(job(**options), job(output_dir="other", **options))
 

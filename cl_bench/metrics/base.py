@@ -77,6 +77,7 @@ class History:
         return np.array(self._columns, dtype=float).T
 
     def was_skipped(self, stage: int) -> bool:
+        """Whether the strategy skipped that stage, which then has no results."""
         return self.accuracies[stage][0] is None
 
     def copy(self) -> History:
