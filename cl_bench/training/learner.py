@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from cl_bench.errors import ConfigError
 from cl_bench.models import Classifier, Head
+from cl_bench.models.given_weights import GivenWeights
 from cl_bench.models.layers import init_xavier
 from cl_bench.scenarios import Spec
 from cl_bench.strategies.composite import Composite
@@ -21,6 +22,7 @@ class Learner:
     model: Classifier
     strategy: Composite
     own_modules: OwnModules
+    given_weights: GivenWeights
     spec: Spec
     optimizer_state: NamedStates
     steps: int
@@ -33,6 +35,7 @@ class Learner:
     def __init__(
         self, backbone: nn.Module, strategy: Composite, spec: Spec, settings: TrainSettings, seed: int
     ) -> None:
+        self.given_weights = GivenWeights.of(backbone)
         self.model = Classifier(backbone, spec, settings.outputs == "seen", settings.classifier, settings.head)
         if settings.init == "xavier":
             init_xavier(self.model.head if self.model.pretrained else self.model)

@@ -20,7 +20,7 @@ from cl_bench.models import Classifier
 from cl_bench.models.heads import SharedHead, TaskHeads
 from cl_bench.results.record import read_record
 from cl_bench.strategies.parts.layer_moments import DenseMoment
-from cl_bench.training.loop import TaskLoop
+from cl_bench.training.measuring import Measurer
 
 
 class Stopwatch:
@@ -56,7 +56,7 @@ def main(*strategies: str) -> None:
     ]:
         watch.around(owner, name)
     watch.around(DenseMoment, "total")  # The half of an importance's backward pass that reaches the weights.
-    watch.around(TaskLoop, "_evaluate", counted=False)
+    watch.around(Measurer, "evaluate", counted=False)
     # The first run only warms the process up.
     for strategy in ["naive", *(strategies or sorted(read_catalog({})["strategy"].keys() - {"avalanche"}))]:
         with tempfile.TemporaryDirectory() as folder:
