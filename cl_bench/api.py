@@ -1,7 +1,6 @@
 """`run`: wires a scenario, a strategy and a model into the training loop and the record."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,15 +12,14 @@ from cl_bench.errors import ConfigError
 from cl_bench.metrics import Accuracy, Cost, Fairness, Forgetting, Metric
 from cl_bench.models import MLP
 from cl_bench.results.settings import RunSettings, WandbSettings
-from cl_bench.results.views import choose_views
-from cl_bench.running import follow, lead
+from cl_bench.running import take_part
 from cl_bench.scenarios import Scenario
 from cl_bench.strategies.composite import Strategies
 from cl_bench.trained import Result, load_run
 from cl_bench.training.backbone import Backbone
-from cl_bench.training.launch import launched
 from cl_bench.training.optimizers import OptimizerFactory
 from cl_bench.training.settings import TrainSettings
+from cl_bench.training.torchrun import torchrun_roster
 from cl_bench.training.trainers import RunTrainer
 
 __all__ = ["DEFAULT_OPTIMIZER", "Result", "load_run", "run"]
@@ -48,32 +46,28 @@ def run(
     `train`, `trainer` and `wandb` take the config keys of those names, and so do `seed`, `output_dir`,
     `resume`, `figures`, `quiet` and `threads`.
     """
-    run_settings = RunSettings.parse(settings)
-    train_settings = TrainSettings.parse(train)
-    wandb_settings = WandbSettings.parse(wandb)
-    options = dict(trainer or {})
-    if options.get("fast_dev_run") and wandb_settings.mode == "auto":
-        wandb_settings = wandb_settings.model_copy(update={"mode": "disabled"})
-    alone = RunTrainer(options, train_settings)
-    parts = Parts(
-        scenario=scenario,
-        strategy=strategy,
-        model=model,
-        optimizer=optimizer,
-        train=train_settings,
-        settings=run_settings,
-        device=alone.device,
-        n_devices=alone.n_devices,
-        trainer=options,
-        metrics=_name_metrics(metrics),
-        origin=origin or Origin(),
-    )
-    follower = partial(follow, replace(parts, metrics={}, origin=Origin()))
-    with launched(follower, alone.device.type, alone.devices_per_node, alone.n_nodes) as ranks:
-        if not ranks.is_first:
-            return follow(parts, ranks)
-        views = choose_views(run_settings, wandb_settings, parts.metrics)
-        return lead(parts, alone if ranks.size == 1 else RunTrainer(options, train_settings, ranks), views)
+    with torchrun_roster() as roster:
+        run_settings = RunSettings.parse(settings)
+        train_settings = TrainSettings.parse(train)
+        wandb_settings = WandbSettings.parse(wandb)
+        options = dict(trainer or {})
+        if options.get("fast_dev_run") and wandb_settings.mode == "auto":
+            wandb_settings = wandb_settings.model_copy(update={"mode": "disabled"})
+        alone = RunTrainer(options, train_settings)
+        parts = Parts(
+            scenario=scenario,
+            strategy=strategy,
+            model=model,
+            optimizer=optimizer,
+            train=train_settings,
+            settings=run_settings,
+            device=alone.device,
+            n_devices=alone.n_devices,
+            trainer=options,
+            metrics=_name_metrics(metrics),
+            origin=origin or Origin(),
+        )
+        return take_part(parts, alone, wandb_settings, roster)
 
 
 def _name_metrics(metrics: Sequence[Metric] | Mapping[str, Metric] | None) -> dict[str, Metric]:

@@ -10,16 +10,36 @@ DRIVER_GPUS = "CL_BENCH_DRIVER_GPUS"
 """The variable that tells a job the `CUDA_VISIBLE_DEVICES` of the process that began its sweep."""
 
 
-def assign_gpus(trainers: Sequence[dict[str, Any]], gpus: int) -> tuple[int, bool]:
-    """How many of this machine's GPUs jobs with these `trainer` blocks use, and whether a worker sees only its own.
+def assign_gpus(trainers: Sequence[dict[str, Any]], gpus: int) -> tuple[int, int]:
+    """How many jobs with these `trainer` blocks fit on this machine's GPUs at once, and how many GPUs a worker sees.
 
-    A job that names its GPU, as `devices: [1]` does, must see them all for that number to mean what it says.
+    With 0 it sees them all, as a job that names its GPU, like `devices: [1]`, must for that number to hold.
     """
-    on_gpu = [trainer for trainer in trainers if gpus and trainer.get("accelerator") != "cpu"]
-    named = {str(trainer["devices"]) for trainer in on_gpu if isinstance(trainer.get("devices"), list)}
-    if named or not on_gpu:
-        return len(named), False
-    return gpus, True
+    wanted = [trainer.get("devices", 1) for trainer in trainers if gpus and trainer.get("accelerator") != "cpu"]
+    named = {tuple(devices) for devices in wanted if isinstance(devices, list)}
+    if named or not wanted:
+        in_use = {gpu for devices in named for gpu in devices}
+        return len(in_use) // max([1, *map(len, named)]), 0
+    # Anything but a count, such as -1 or auto, stands for all.
+    each = min(max(devices if _is_count(devices) else gpus for devices in wanted), gpus)
+    return gpus // each, each
+
+
+def processes_of(trainer: dict[str, Any]) -> int:
+    """How many a job with this `trainer` block has on the CPU."""
+    devices = trainer.get("devices", 1)
+    return devices if _is_count(devices) else 1
+
+
+def _is_count(devices: Any) -> bool:
+    return isinstance(devices, int) and devices > 0
+
+
+def show_only(gpus: range) -> None:
+    """Keep this process, and those that it starts, to these of the GPUs that it can see."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [visible.split(",")[gpu] if visible else str(gpu) for gpu in gpus]
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names)
 
 
 def confine_ray(launcher: DictConfig) -> None:

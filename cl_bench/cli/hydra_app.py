@@ -104,6 +104,8 @@ def _hand_over_jobs(app: Hydra, config_name: str, overrides: list[str], multirun
     if not multirun and config.hydra.mode != RunMode.MULTIRUN:
         app.run(config_name, local.take, overrides)
         return local.run_one
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise ConfigError("torchrun would start the whole sweep in each process. Use -m without it.")
     # Fixed now, as its name has the time in it.
     folder = Path(config.hydra.sweep.dir).absolute()
     overrides = [*overrides, "hydra.mode=MULTIRUN", f"hydra.sweep.dir={quoted(str(folder))}"]

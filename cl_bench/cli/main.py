@@ -1,8 +1,10 @@
 """The entry point: picks the subcommand, and turns the user's errors into one message."""
 
 import argparse
+import os
 import sys
 import textwrap
+from contextlib import AbstractContextManager, nullcontext
 from importlib import metadata
 from pathlib import Path
 
@@ -83,7 +85,7 @@ def dispatch(arguments: list[str]) -> bool:
 def main() -> None:
     with outlets() as output:
         try:
-            with refusals_explained():
+            with _failure_shared(), refusals_explained():
                 made_runs = dispatch(sys.argv[1:])
         except KeyboardInterrupt as error:
             _exit(stop_reason(error), 130)
@@ -100,6 +102,18 @@ def main() -> None:
             if not made_runs:
                 _exit(lost, 1)
             print(f"warning: {lost} results.json is not affected.", file=sys.stderr)
+
+
+def _failure_shared() -> AbstractContextManager[object]:
+    """Under torchrun, the other nodes would wait for one whose command is refused before its run begins."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return nullcontext()
+    from cl_bench.cli.heavy_imports import import_training
+
+    import_training()
+    from cl_bench.training.torchrun import torchrun_roster
+
+    return torchrun_roster()
 
 
 def _exit(message: str, status: int) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from cl_bench.cli.gpus import assign_gpus
+from cl_bench.cli.gpus import assign_gpus, processes_of, show_only
 from cl_bench.cli.job import Job
 from cl_bench.cli.outcome import Outcome, attempt, record_failure
 from cl_bench.cli.outlets import outlets
@@ -55,10 +55,9 @@ def _report_hardware(connection: Connection) -> None:
     connection.send((min(_cores(), torch.get_num_threads()), torch.cuda.device_count()))
 
 
-def _serve(connection: Connection, threads: int, gpu: int | None, online: bool) -> None:
-    if gpu is not None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+def _serve(connection: Connection, threads: int, gpus: range, online: bool) -> None:
+    if gpus:
+        show_only(gpus)
     if online:
         threadpool_limits(threads)
     else:
@@ -99,16 +98,18 @@ def run_all(jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
     """Outcomes as they come. A worker that dies fails its job alone, and is replaced."""
     online = jobs[0].online
     cores, gpus = (_cores(), 0) if online else _start(_report_hardware)[1].recv()
-    gpus, one_each = assign_gpus([job.config.get("trainer", {}) for job in jobs], gpus)
-    fixed_threads = max(job.config["threads"] or 1 for job in jobs)
-    asked = jobs[0].config["workers"] or (None if gpus else max(1, cores // fixed_threads))
-    n_workers, threads = share_out(cores, gpus, len(jobs), asked)
+    trainers = [job.config.get("trainer", {}) for job in jobs]
+    places, gpus_each = assign_gpus(trainers, gpus)
+    cores_each = max(job.config["threads"] or 1 for job in jobs) * max(map(processes_of, trainers))
+    asked = jobs[0].config["workers"] or (None if places else max(1, cores // cores_each))
+    n_workers, threads = share_out(cores, places, len(jobs), asked)
     waiting, processes = deque(jobs), []
     busy: dict[Any, tuple[int, Job]] = {}
 
     def hand_on(slot: int, connection: Any = None) -> None:
         if waiting and connection is None:
-            process, connection = _start(_serve, threads, slot % gpus if one_each else None, online)
+            first_gpu = slot % max(places, 1) * gpus_each
+            process, connection = _start(_serve, threads, range(first_gpu, first_gpu + gpus_each), online)
             processes.append(process)
         if waiting:
             busy[connection] = slot, waiting.popleft()

@@ -1,166 +1,139 @@
-"""Starts the other processes of a run on this machine, or joins those that torchrun has started."""
+"""Starts the other processes of a run on this machine, watches them, and ends them."""
 
+import _thread
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import cloudpickle
+import torch
 import torch.distributed as dist
+from hydra.core.utils import env_override
 
-from cl_bench.errors import ConfigError, LostProcessError, UserError
+from cl_bench.errors import ConfigError, LostProcessError
+from cl_bench.results.stopping import RESUME_ADVICE
 from cl_bench.training.ranks import Ranks
+from cl_bench.training.roster import Roster
 
-Follower = Callable[[Ranks], object]
+Follower = Callable[[Ranks, Roster], object]
 
-# How long the first process has to notice by itself that another has died. In a collective on a GPU it never would.
-_GRACE_SECONDS = 30
-
-
-def torchrun_ranks() -> Ranks | None:
-    if not dist.is_available() or not dist.is_torchelastic_launched() or int(os.environ["WORLD_SIZE"]) == 1:
-        return None
-    return Ranks(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")))
+# After a death, the first process has this long to notice it, and is then interrupted.
+_NOTICE_SECONDS = 3
+# And this long to answer. In a collective on a GPU it never would.
+_ANSWER_SECONDS = 30
+_LAST_LINES = 20
 
 
 @contextmanager
-def launched(follow: Follower, device_type: str, per_node: int, n_nodes: int) -> Iterator[Ranks]:
-    """This process's place among the run's. Those that are started here call `follow`."""
-    backend = "cpu:gloo,cuda:nccl" if device_type == "cuda" else "gloo"
-    given = torchrun_ranks()
-    if given is not None:
-        if (given.per_node, given.size) != (per_node, per_node * n_nodes):
-            raise ConfigError(
-                f"torchrun has started {given.size} processes. For one run on them all, set "
-                f"trainer.devices={given.per_node} +trainer.num_nodes={given.size // given.per_node}."
-            )
-        # The group is kept for any later run of the program, as torchrun's store takes each name only once.
-        if not dist.is_initialized():
-            dist.init_process_group(backend)
-        with losses_explained():
-            yield given
-    elif n_nodes > 1:
-        raise ConfigError(f"Start each of trainer.num_nodes={n_nodes} with torchrun --nnodes={n_nodes}.")
-    elif per_node == 1:
-        yield Ranks()
-    else:
-        with _with_children(follow, backend, per_node) as ranks, losses_explained():
-            yield ranks
-
-
-@contextmanager
-def losses_explained() -> Iterator[None]:
-    """A process learns of another's end through an error of the transport."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
-            raise
-        raise LostProcessError(
-            "Another process of this run has ended. The same command with resume=true continues."
-        ) from error
-
-
-@contextmanager
-def _with_children(follow: Follower, backend: str, size: int) -> Iterator[Ranks]:
+def others_started(follow: Follower, ranks: Ranks, device: torch.device) -> Iterator[Roster]:
+    """For the length of the block, each of the other ranks is a process that calls `follow`."""
     if dist.is_initialized():
         raise ConfigError(
             "This process is in a process group already. Start it with torchrun, or set trainer.devices=1."
         )
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cl_bench-")))
+        _write_work(folder / "work", follow)
+        roster = _open_roster(folder, 0, ranks.size)
+        for rank in range(1, ranks.size):
+            stack.enter_context(_child(folder, rank, roster))
+        stack.enter_context(roster.failures_shared())
+        with env_override(_loopback()):
+            stack.enter_context(ranks.connected(roster, device))
+        (folder / "work").unlink()  # It may be as large as the data set.
+        yield roster
+
+
+def serve(folder: Path, rank: int, size: int) -> None:
+    """What a process that was started here does."""
+    roster = _open_roster(folder, rank, size)
+    with roster.failures_shared():
+        with (folder / "work").open("rb") as file:
+            follow: Follower = cloudpickle.load(file)
+        follow(Ranks(rank, size, size), roster)
+
+
+def _write_work(path: Path, follow: Follower) -> None:
+    with path.open("wb") as file:
         try:
-            (folder / "work").write_bytes(cloudpickle.dumps(follow))
+            cloudpickle.dump(follow, file)
+        except OSError:
+            raise
         except Exception as error:  # Pickling fails with an error of any class.
             raise ConfigError(
                 f"This run cannot be sent to other processes ({error}). Start it with torchrun, which needs no pickle."
             ) from error
-        children = [_start_child(folder, backend, rank, size) for rank in range(1, size)]
-        stack.callback(_end, children)
-        _await_start(children, folder)
-        _join_group(folder, backend, 0, size)
-        stack.callback(dist.destroy_process_group)
-        done = threading.Event()
-        stack.callback(done.set)
-        threading.Thread(target=_watch, args=(children, done), daemon=True).start()
-        try:
-            yield Ranks(0, size, size)
-        except LostProcessError as error:
-            raise LostProcessError(f"{error}{_last_words(folder)}") from None
 
 
-def _start_child(folder: Path, backend: str, rank: int, size: int) -> subprocess.Popen[bytes]:
+def _open_roster(folder: Path, rank: int, size: int) -> Roster:
+    # A process that is killed reports nothing, and its watcher takes a moment to.
+    return Roster(dist.FileStore(str(folder / "store")), rank, size, patience=2)
+
+
+def _loopback() -> dict[str, str]:
+    """The backends would listen on the machine's public address."""
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    return {name: os.environ.get(name, interface) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+
+
+@contextmanager
+def _child(folder: Path, rank: int, roster: Roster) -> Iterator[None]:
     # Lightning's loggers read the rank as they are imported.
-    variables = os.environ | {"RANK": str(rank), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    command = [sys.executable, "-m", __name__, str(folder), backend, str(rank), str(size)]
-    # In a session of its own, out of the terminal's reach: the first process passes a Ctrl-C on between two steps.
-    return subprocess.Popen(
-        command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-    )
+    variables = {"RANK": str(rank), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    with (folder / f"stderr-{rank}").open("wb") as errors:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "cl_bench.training.child", str(folder), str(rank), str(roster.size)],
+            env=os.environ | variables | _loopback(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            start_new_session=True,  # Out of the terminal's reach: the first process passes a Ctrl-C on.
+        )
+    watcher = _Watcher(child, rank, folder, roster)
+    watcher.start()
+    with child:
+        try:
+            yield
+        finally:
+            roster.is_leaving.set()
+            child.kill()  # It holds nothing that must be written.
+            watcher.join()
 
 
-def _await_start(children: list[subprocess.Popen[bytes]], folder: Path) -> None:
-    """Joining the group would wait for half an hour on a process that has failed to start."""
-    while len(list(folder.glob("ready-*"))) < len(children):
-        if any(child.poll() is not None for child in children):
-            raise LostProcessError(f"Another process of this run could not start.{_last_words(folder)}")
-        time.sleep(0.02)
+class _Watcher(threading.Thread):
+    """Reports a child's death, and sees to it that the first process does not go on without it."""
 
+    def __init__(self, child: subprocess.Popen[bytes], rank: int, folder: Path, roster: Roster) -> None:
+        super().__init__(daemon=True)
+        self.child = child
+        self.rank = rank
+        self.folder = folder
+        self.roster = roster
+        self.can_interrupt = threading.current_thread() is threading.main_thread()
 
-def _join_group(folder: Path, backend: str, rank: int, size: int) -> None:
-    # Gloo would listen on the machine's public address.
-    loopback = os.environ.get("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    with patch.dict(os.environ, GLOO_SOCKET_IFNAME=loopback):
-        dist.init_process_group(backend, init_method=(folder / "store").as_uri(), rank=rank, world_size=size)
-
-
-def _watch(children: list[subprocess.Popen[bytes]], done: threading.Event) -> None:
-    while not done.wait(1):
-        if any(child.poll() for child in children) and not done.wait(_GRACE_SECONDS):
-            print("error: Another process of this run has ended. resume=true continues.", file=sys.stderr, flush=True)
+    def run(self) -> None:
+        status = self.child.wait()
+        message = self._describe(status)
+        self.roster.report(LostProcessError(message))
+        if self.roster.is_leaving.wait(_NOTICE_SECONDS):
+            return
+        if self.can_interrupt:
+            _thread.interrupt_main()
+        if not self.roster.is_leaving.wait(_ANSWER_SECONDS):
+            print(f"error: {message}", file=sys.stderr, flush=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
             os._exit(1)
 
-
-def _end(children: list[subprocess.Popen[bytes]]) -> None:
-    """They hold nothing that must be written."""
-    for child in children:
-        child.kill()
-        child.communicate()
-
-
-def _last_words(folder: Path) -> str:
-    return "".join(
-        f"\nProcess {path.name.removeprefix('error-')}: {path.read_text()}" for path in folder.glob("error-*")
-    )
-
-
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # Returns when the parent's end of the pipe is closed.
-    os._exit(1)
-
-
-def _child_main(folder: Path, backend: str, rank: int, size: int) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    try:
-        follow = cloudpickle.loads((folder / "work").read_bytes())
-        (folder / f"ready-{rank}").touch()
-        _join_group(folder, backend, rank, size)
-        with losses_explained():
-            follow(Ranks(rank, size, size))
-    except BaseException as error:
-        if not isinstance(error, LostProcessError) and folder.exists():
-            reason = str(error) if isinstance(error, UserError) else traceback.format_exc()
-            (folder / f"error-{rank}").write_text(reason)
-        os._exit(1)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _child_main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
+    def _describe(self, status: int) -> str:
+        ending = f"exited with status {status}"
+        if status < 0:
+            ending = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        said = (self.folder / f"stderr-{self.rank}").read_text(errors="replace").splitlines()
+        return "\n".join([f"Process {self.rank} of this run {ending}. {RESUME_ADVICE}", *said[-_LAST_LINES:]])

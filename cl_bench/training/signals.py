@@ -10,10 +10,14 @@ from cl_bench.errors import TerminatedError
 
 
 class StopSignals:
-    """A signal raises at once, except within `deferred`, where the loop first gets to save its place."""
+    """A signal raises at once, except within `deferred`, where the loop first gets to save its place.
 
-    def __init__(self) -> None:
+    A `patient` process only ever notes it, and stops when the others of its run do.
+    """
+
+    def __init__(self, patient: bool = False) -> None:
         self.received: int | None = None
+        self._patient = patient
         self._deferring = False
         self._numbers: tuple[int, ...] = ()
 
@@ -23,7 +27,7 @@ class StopSignals:
         if impatient and number == signal.SIGTERM:
             return
         self.received = number
-        if impatient or not self._deferring:
+        if impatient or not (self._deferring or self._patient):
             self.raise_if_received()
 
     def raise_if_received(self) -> None:

@@ -42,9 +42,9 @@ class Supervisor(Callback):
             return
         self.seen_step = fit.step
         now = time.perf_counter()
-        save_due = now - self.saved_at >= loop.settings.checkpoint_seconds
-        look_due = save_due or now - self.looked_at >= BLOCK_SECONDS
-        signal, look_due = loop.ranks.highest(loop.signals.received or 0, look_due)  # type: ignore[assignment]
+        save_due = loop.ranks.is_first and now - self.saved_at >= loop.settings.checkpoint_seconds
+        due_here = save_due or now - self.looked_at >= BLOCK_SECONDS
+        signal, look_due = loop.ranks.highest(loop.signals.received or 0, due_here)
         unfinished = fit.step < fit.total
         evaluate = unfinished and loop.settings.eval_every and fit.step % loop.settings.eval_every == 0
         if not (signal or look_due or evaluate):
