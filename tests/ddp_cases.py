@@ -182,13 +182,15 @@ class Unseeded(Strategy):
         return batch[torch.from_numpy(np.random.default_rng(os.getpid()).permutation(len(batch)))]
 
 
-class HoldsALock(Strategy):
+def with_a_lock():
     """It cannot be pickled, and its description differs in each process."""
+    lock = threading.Lock()
 
-    transient = ("lock",)
+    def model():
+        with lock:
+            return MLP([16])
 
-    def __init__(self):
-        self.lock = threading.Lock()
+    return {"model": model}
 
 
 def with_callbacks():
@@ -222,7 +224,7 @@ ALIKE = {
     "growing head": lambda: {"setting": "class", "train": {"head": "growing"}},
     "own module": lambda: {"strategy": TwoViews()},
     "two phases": lambda: {"strategy": [TwoPhases(), Replay(20)]},
-    "unpicklable": lambda: {"strategy": HoldsALock()},
+    "unpicklable": with_a_lock,
     "cycle": lambda: {"strategy": Cycle()},
     "second backward": lambda: {"strategy": SecondBackward()},
     "accumulation": lambda: {"strategy": [Replay(20), AGEM(20)], "trainer": {"accumulate_grad_batches": 3}},

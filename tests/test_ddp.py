@@ -8,9 +8,12 @@ import pytest
 import torch
 from ddp_cases import ALIKE, HALF_PRECISION, REFUSED, STRATEGIES, outcome
 from helpers import records, same_state
+from hypothesis import given
+from hypothesis import strategies as st
 from processes import finish, start, torchrun
 
 from cl_bench import load_run
+from cl_bench.models.sharding import Shards
 
 MUST_WORK = ("naive", "replay", "ewc", "lwf", "derpp", "er_ace", "lora", "joint", "ridge")
 
@@ -35,6 +38,13 @@ def assert_alike(one, both, tolerance=1e-4):
     assert same_state(first["weights"], second["weights"])
     assert first["record"] == second["record"]
     torch.testing.assert_close(first["weights"], one["weights"], rtol=tolerance, atol=tolerance)
+
+
+@given(st.integers(0, 300), st.integers(1, 17))
+def test_the_shards_hold_each_row_once_in_order_and_evenly(count, size):
+    parts = [range(count)[rows] for rows in Shards(0, size, seed=0).rows(count)]
+    assert [row for part in parts for row in part] == list(range(count))
+    assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 
 def test_nothing_is_printed(launch):
@@ -112,6 +122,7 @@ def test_the_logger_and_the_checkpoints_are_written_once(launch):
     assert len(list(folder.rglob("*.ckpt"))) == 3
 
 
+@pytest.mark.filterwarnings("ignore:Full backward hook")
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_plugin_that_would_be_wrong_is_refused(on_two, case):
     assert outcome(case, 1)["error"] is None
