@@ -41,9 +41,9 @@ def assert_alike(one, both, tolerance=1e-4):
 
 
 @given(st.integers(0, 300), st.integers(1, 17))
-def test_the_shards_hold_each_row_once_in_order_and_evenly(count, size):
-    parts = [range(count)[rows] for rows in Shards(0, size, seed=0).rows(count)]
-    assert [row for part in parts for row in part] == list(range(count))
+def test_the_shards_hold_each_row_once_and_evenly(count, size):
+    parts = [range(count)[Shards(rank, size, seed=0).rows] for rank in range(size)]
+    assert sorted(row for part in parts for row in part) == list(range(count))
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 

@@ -100,6 +100,7 @@ def test_there_is_one_record_one_wandb_run_and_one_output(unbroken):
     folder, output, errors = unbroken
     [record] = records(folder)
     [run_folder] = folder.glob("outputs/*")
+    # About 0.7 if the first process, whose statistics BatchNorm keeps, gets the new rows and no replayed ones.
     assert record["metrics"]["average_accuracy"] > 0.8
     assert len(list(folder.rglob("offline-run-*"))) == 1
     assert read_offline_run(run_folder)["exit_code"] == 0

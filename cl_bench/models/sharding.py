@@ -4,6 +4,7 @@ Each process computes its own rows, and all then get all rows. So every process 
 and a strategy's loss, memory and gradients mean what they do in one process.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -34,9 +35,10 @@ class Shards:
     common: dict[str, Tensor] = field(default_factory=dict)
     """On a step that is checked, the values that every process must have come to, by name."""
 
-    def rows(self, count: int) -> list[slice]:
-        """The rows of each process."""
-        return [slice(count * rank // self.size, count * (rank + 1) // self.size) for rank in range(self.size)]
+    @property
+    def rows(self) -> slice:
+        """This process's rows. They are dealt out in turn, so that BatchNorm sees both new and replayed ones."""
+        return slice(self.rank, None, self.size)
 
     def require_agreement(self, strategy: str) -> None:
         """Refuse a step that depends on the process. No list of the ways to write one could be complete."""
@@ -83,9 +85,9 @@ def sharded(compute: Callable[..., Tensor], x: Tensor, task: Any, layers: nn.Mod
         # BatchNorm cannot train on one row. And whatever made `x` must get the gradient of all rows.
         if len(x) < 2 * shards.size or x.requires_grad:
             return compute(x, task)
-        rows = shards.rows(len(x))[shards.rank]
+        own_task = task[shards.rows] if isinstance(task, Tensor) else task
         with _own_randomness(shards, x.device):
-            own = compute(x[rows], task[rows] if isinstance(task, Tensor) else task)
+            own = compute(x[shards.rows].clone(), own_task)  # Without gaps, which `view` refuses.
     if layers is not None:
         _share_buffers(layers)
     return _Gather.apply(own, shards, len(x))
@@ -144,12 +146,12 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, own: Tensor, shards: Shards, count: int) -> Tensor:
         ctx.shards = shards
-        sizes = [rows.stop - rows.start for rows in shards.rows(count)]
-        padded = own.new_zeros(max(sizes), *own.shape[1:])
+        padded = own.new_zeros(math.ceil(count / shards.size), *own.shape[1:])
         padded[: len(own)] = own
-        parts = [torch.empty_like(padded) for _ in sizes]
+        parts = [torch.empty_like(padded) for _ in range(shards.size)]
         dist.all_gather(parts, padded)
-        return torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
+        # A copy, as PyTorch lets nothing write to a view that a Function returns.
+        return torch.stack(parts, dim=1).flatten(0, 1)[:count].clone()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -162,4 +164,4 @@ class _Gather(torch.autograd.Function):
         if shards.common:
             shards.common["gradient"] = shards.common.get("gradient", 0) + gradient.float().norm()
         # Every process has the whole gradient, and takes its rows of it. DDP averages where a sum is due.
-        return gradient[shards.rows(len(gradient))[shards.rank]] * shards.size, None, None
+        return gradient[shards.rows] * shards.size, None, None
