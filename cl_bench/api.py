@@ -1,10 +1,7 @@
 """`run`: wires a scenario, a strategy and a model into the training loop and the record."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
-
-import torch
 
 from cl_bench.assembly import Parts
 from cl_bench.description import Origin
@@ -17,14 +14,12 @@ from cl_bench.scenarios import Scenario
 from cl_bench.strategies.composite import Strategies
 from cl_bench.trained import Result, load_run
 from cl_bench.training.backbone import Backbone
-from cl_bench.training.optimizers import OptimizerFactory
+from cl_bench.training.optimizers import DEFAULT_OPTIMIZER, OptimizerFactory
 from cl_bench.training.settings import TrainSettings
 from cl_bench.training.torchrun import torchrun_roster
 from cl_bench.training.trainers import RunTrainer
 
 __all__ = ["DEFAULT_OPTIMIZER", "Result", "load_run", "run"]
-
-DEFAULT_OPTIMIZER = partial(torch.optim.Adam, lr=1e-3, fused=True)
 
 
 def run(

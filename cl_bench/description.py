@@ -197,7 +197,8 @@ class Description:
         return {name: self.of(item) for name, item in vars(value).items() if name not in skipped}
 
     def _object(self, value: Any) -> dict[str, Any]:
-        fields = getattr(value, "__dict__", {}).items()
+        # The file system that a ModelCheckpoint holds makes its token from the process's id.
+        fields = [(name, item) for name, item in getattr(value, "__dict__", {}).items() if name != "_fs_token_"]
         node = {**self.of(type(value)), **{k: self.of(v) for k, v in fields if isinstance(v, int | float | str)}}
         if hasattr(value, "__wrapped__"):  # As by functools.cache
             return {**node, "_attributes_": self.briefly(value.__wrapped__)}

@@ -4,10 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers import Logger, WandbLogger
 
 from cl_bench.results.record import Record
 from cl_bench.results.run_log import StageResult, View
+from cl_bench.results.wandb_session import find_users_run
+from cl_bench.results.wandb_view import UsersRunView, WandbView
+
+
+def with_loggers(views: Sequence[View], loggers: Sequence[Logger], owned: bool) -> list[View]:
+    """The views, and one for the loggers. They are `owned` if they came from a config, so that no user holds them."""
+    views = list(views)
+    opened = [logger.experiment for logger in loggers if isinstance(logger, WandbLogger)]
+    for place, view in enumerate(views if opened else ()):
+        # One W&B run is enough, unless the `wandb` keys ask for something else than the logger's.
+        if isinstance(view, WandbView) and find_users_run(view.settings) is opened[0]:
+            views[place] = UsersRunView(opened[0], view.settings)
+    return [*views, LoggerView(loggers, opened if owned else [])] if loggers else views
 
 
 class LoggerView(View):
@@ -15,8 +28,10 @@ class LoggerView(View):
 
     title = "Lightning's logger"
 
-    def __init__(self, loggers: Sequence[Logger]) -> None:
+    def __init__(self, loggers: Sequence[Logger], wandb_runs: Sequence[Any]) -> None:
         self.loggers = loggers
+        self.wandb_runs = wandb_runs
+        """Those to end with this run. Lightning leaves them open, and a sweep's next job would log into them."""
 
     def start(self, record: Record, folder: Path) -> None:
         for logger in self.loggers:
@@ -35,3 +50,5 @@ class LoggerView(View):
     def finish(self, record: Record, folder: Path) -> None:
         for logger in self.loggers:
             logger.finalize("success" if record["status"] == "finished" else "failed")
+        for run in self.wandb_runs:
+            run.finish(exit_code=int(record["status"] != "finished"))

@@ -12,7 +12,7 @@ from cl_bench.assembly import Assembly, Parts, assemble
 from cl_bench.description import Origin
 from cl_bench.errors import ConfigError
 from cl_bench.first_record import as_it_began, assemble_and_state
-from cl_bench.logger_view import LoggerView
+from cl_bench.logger_view import with_loggers
 from cl_bench.metrics.progress import Listener
 from cl_bench.results.format_1 import is_early
 from cl_bench.results.identity import differing_keys, run_keys
@@ -23,6 +23,7 @@ from cl_bench.results.settings import WandbSettings
 from cl_bench.results.task_record import TaskRecorder
 from cl_bench.results.views import choose_views, show_finished
 from cl_bench.trained import Result, load_run
+from cl_bench.training.devices import stays_on_cpu
 from cl_bench.training.launch import others_started
 from cl_bench.training.loop import TaskLoop
 from cl_bench.training.overheads import keep_freed_memory, threads
@@ -78,6 +79,10 @@ def _lead(parts: Parts, trainer: RunTrainer, views: list[View], torchrun: Roster
         share = 1 if torchrun else ranks.per_node
         count = settings.threads or max(torch.get_num_threads() // share, 1)
         if earlier is not None:
+            if stays_on_cpu(parts.trainer, parts.device, earlier["environment"]["device"]):
+                trainer = RunTrainer(parts.trainer | {"accelerator": "cpu"}, parts.train)
+                parts = replace(parts, device=trainer.device)
+                ready, record = assemble_and_state(parts)
             kept = kept_defaults(record, earlier)
             if kept or is_early(earlier):
                 ready, record = assemble_and_state(as_it_began(parts, earlier), kept)
@@ -94,8 +99,7 @@ def _lead(parts: Parts, trainer: RunTrainer, views: list[View], torchrun: Roster
         with _others(as_given, trainer, torchrun) as roster:
             ranks.from_first(orders)
             loop = _new_loop(parts, ready, trainer, folder, resumes=earlier is not None)
-            if trainer.trainer.loggers:
-                views = [*views, LoggerView(trainer.trainer.loggers)]
+            views = with_loggers(views, trainer.trainer.loggers, owned=parts.origin.config is not None)
             log = RunLog(folder, record, views, parts.origin.started, earlier)
             # Within the log, so that the record names the cause of another process's end.
             failures_shared = nullcontext() if roster is None else roster.failures_shared()

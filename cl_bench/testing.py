@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from cl_bench.api import DEFAULT_OPTIMIZER
 from cl_bench.assembly import Parts, assemble
 from cl_bench.data import Dataset, Split, mnist_5k
 from cl_bench.errors import ConfigError
@@ -32,6 +31,7 @@ from cl_bench.strategies.state import part_like, tensors_in
 from cl_bench.training.backbone import Backbone
 from cl_bench.training.learner import Learner
 from cl_bench.training.loop import TaskLoop
+from cl_bench.training.optimizers import DEFAULT_OPTIMIZER
 from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.settings import TrainSettings
 from cl_bench.training.trainers import RunTrainer

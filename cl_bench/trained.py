@@ -205,6 +205,8 @@ def load_run(
             learner = Learner(new_backbone(backbone, record["seed"], device), composite, spec, settings, record["seed"])
         try:
             learner.load_state_dict(state["learner"])
+        except torch.OutOfMemoryError:
+            raise
         except (KeyError, RuntimeError) as error:
             raise ConfigError(f"The checkpoint in {folder} is not of this model and strategy: {error}") from error
         return learner

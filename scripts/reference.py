@@ -15,7 +15,16 @@ INTRODUCTION = """\
 
 What a [plugin](plugins.md) is given and may call. `scripts/reference.py` writes this page from the source.
 """
-FOR_THE_RUNNER = {"state_dict", "load_state_dict", "train", "plain", "with_eval_transform", "companions", "is_snapshot"}
+FOR_THE_RUNNER = {
+    "state_dict",
+    "load_state_dict",
+    "train",
+    "plain",
+    "with_eval_transform",
+    "companions",
+    "is_snapshot",
+    "check_cache",
+}
 SECTIONS = {
     "Strategies": ["strategies.Strategy", "strategies.Task", "strategies.Phase", "strategies.Step"],
     "The model": [

@@ -185,3 +185,19 @@ def test_the_fisher_is_the_objectives(digits):
     # Under unit Gaussian noise, a linear model's is the mean square of its inputs.
     torch.testing.assert_close(fisher[0], (sequence.train[0].load().x.flatten(1) / 255).square().mean(0))
     assert not fisher[1].any()
+
+
+def test_cached_features_follow_a_backbone_that_another_strategy_changes(digits):
+    class Shift(Strategy):
+        @torch.no_grad()
+        def end_task(self, model, task):
+            next(model.backbone.parameters()).neg_()
+
+    def pretrained():
+        backbone = MLP([32])
+        backbone.pretrained = True
+        return backbone
+
+    model = quick_run(ClassSplit(digits, [2, 2]), [Frozen(), Shift()], pretrained).model.eval()
+    x = digits.test.x[:]
+    torch.testing.assert_close(model.features(x), model.features(x, cached=False))

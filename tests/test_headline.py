@@ -65,7 +65,9 @@ def test_in_the_class_setting_the_share_of_test_samples_leads(digits, capsys, mo
     result = quick_run(scenario, Naive(), train=TRAIN, metrics=[Cost(), Accuracy()], quiet=False)
     right = np.mean(np.asarray(result.predict(digits.test.x)) == digits.test.y)
     assert next(iter(result.metrics.items())) == ("final_accuracy", pytest.approx(right))
-    assert result.metrics["average_accuracy"] == pytest.approx(np.mean(result.record["accuracy_matrix"], axis=0)[-1])
+    assert result.metrics["average_accuracy"] == pytest.approx(
+        np.mean([row[-1] for row in result.record["accuracy_matrix"]])
+    )
     assert abs(result.metrics["average_accuracy"] - right) > 0.1
     first = result.record["accuracy_matrix"][0][0]
     assert result.metrics["average_incremental_accuracy"] == pytest.approx((first + right) / 2)

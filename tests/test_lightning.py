@@ -10,7 +10,19 @@ from typing import ClassVar
 import pandas as pd
 import pytest
 import torch
-from helpers import SGD, SMALL, Spy, batchnorm_net, numbered, quick_run, records, row_numbers, same_state, weights
+from helpers import (
+    SGD,
+    SMALL,
+    Spy,
+    batchnorm_net,
+    numbered,
+    quick_run,
+    read_offline_run,
+    records,
+    row_numbers,
+    same_state,
+    weights,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from pytorch_lightning import Callback, Trainer
@@ -96,6 +108,19 @@ def test_tensorboard_reads_one_curve_over_all_tasks(three_tasks):
     read = events.EventAccumulator(logger.log_dir).Reload()
     assert [point.step for point in read.Scalars("train_loss")] == [1, 3, 5, 7, 9, 11]
     assert read.Scalars("stage/final_accuracy")[-1].value == pytest.approx(result.metrics["final_accuracy"])
+
+
+def test_a_wandb_loggers_run_is_the_only_one_and_ends_with_the_job(cli, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for seed in (0, 1):
+        logger = f"+trainer.logger={{_target_:pytorch_lightning.loggers.WandbLogger,save_dir:job{seed}}}"
+        Path(f"job{seed}").mkdir()
+        status, _, error = cli(*SMALL, "train.steps=2", "+trainer.log_every_n_steps=1", logger, f"seed={seed}")
+        assert status == 0, error
+    assert len(list(Path().rglob("offline-run-*"))) == 2
+    logged = read_offline_run("job1")
+    assert [row["trainer/global_step"] for row in logged["history"] if "train_loss" in row] == list(range(10))
+    assert logged["summary"]["average_accuracy"] == records()[1]["metrics"]["average_accuracy"]
 
 
 def test_loggers_and_callbacks_come_from_the_command_line(cli):

@@ -28,10 +28,14 @@ class Stage:
 
     index: int
     targets: list[np.ndarray]
+    """For each task, the output that each sample should get."""
     predictions: Sequence[np.ndarray]
+    """For each task, the output that was chosen. A task that was not evaluated is predicted when it is read."""
     groups: list[np.ndarray]
+    """For each task, each sample's number among the history's `group_names`."""
     model: Classifier
     strategy: Strategy
+    """All of the run's as one. Its `members` has each by name."""
     sequence: TaskSequence
     scores: Callable[[Tensor, int], Tensor]
     """The learner's scores for raw inputs of a task, as evaluation uses them."""
@@ -52,6 +56,7 @@ class History:
     untrained: list[float] | None = None
     """Each task's accuracy before any training; None in the class setting."""
     accuracies: list[list[float | None]] = field(default_factory=list)
+    """For each stage, each task's accuracy; None where it was not evaluated."""
     steps: list[int] = field(default_factory=list)
     trained_parameters: list[int] = field(default_factory=list)
     train_seconds: float = 0.0

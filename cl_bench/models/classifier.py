@@ -105,7 +105,7 @@ class Classifier(nn.Module):
 
     def output(self, x: Tensor, task: TaskId = None) -> Output:
         """A training step's pass. Several devices share its rows out, so only the step's loss may back-propagate."""
-        return self.head.output(sharded(self.features, x, task), task)
+        return self.head.output(sharded(self.features, x, task, self.backbone), task)
 
     def features(self, x: Tensor, task: TaskId = None, cached: bool = True) -> Tensor:
         """The backbone's output for raw or transformed inputs. Only a backbone with experts reads `task`."""
@@ -113,7 +113,7 @@ class Classifier(nn.Module):
         if self.cache is not None and cached and not (self.training and self.augmented):
             return self.cache.features(x, self._compute_features)
         if self.is_snapshot:
-            return sharded(self._compute_features, x, task)
+            return sharded(self._compute_features, x, task, self.backbone)
         return self._compute_features(x, task)
 
     def _compute_features(self, x: Tensor, task: TaskId = None) -> Tensor:
@@ -134,6 +134,12 @@ class Classifier(nn.Module):
         """Freeze the backbone for good, and from now on compute each sample's features once."""
         self.freeze(self.backbone)
         self.cache = FeatureCache()
+        self.check_cache()
+
+    def check_cache(self) -> None:
+        """Drop the cached features if the backbone is no longer the one that gave them."""
+        if self.cache is not None:
+            self.cache.forget_if_changed(self.backbone)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

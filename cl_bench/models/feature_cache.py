@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import torch
 import xxhash
-from torch import Tensor
+from torch import Tensor, nn
+
+from cl_bench.models.weights import tensor_fingerprint, tensors_of
 
 MAX_BYTES = 2 * 10**9
 
@@ -15,6 +17,15 @@ class FeatureCache:
     def __init__(self) -> None:
         self.rows: dict[int, Tensor] = {}
         self.n_bytes = 0
+        self.weights: str | None = None
+
+    def forget_if_changed(self, backbone: nn.Module) -> None:
+        """Another strategy, or a callback, may write to a backbone that one has frozen."""
+        weights = tensor_fingerprint(tensors_of(backbone))
+        if weights != self.weights:
+            self.rows = {}
+            self.n_bytes = 0
+        self.weights = weights
 
     def features(self, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
         keys = [xxhash.xxh3_128_intdigest(row) for row in x.contiguous().numpy(force=True).reshape(len(x), -1)]

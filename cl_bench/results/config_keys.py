@@ -38,7 +38,14 @@ INCIDENTAL = {
 }
 """Where things are kept and how they are shown. The data and the weights are identified by their fingerprints."""
 
-TRAINERS_VIEWS = ("trainer.default_root_dir", "trainer.enable_progress_bar", "trainer.logger", "trainer.profiler")
+TRAINERS_VIEWS = (
+    "trainer.default_root_dir",
+    "trainer.enable_model_summary",
+    "trainer.enable_progress_bar",
+    "trainer.log_every_n_steps",
+    "trainer.logger",
+    "trainer.profiler",
+)
 """Incidental too, and never described, as they may be any object."""
 
 BESIDE_TRAINING = {"train.eval_every", "train.eval_batch_size", "trainer.accelerator"}

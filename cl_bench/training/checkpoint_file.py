@@ -1,9 +1,7 @@
 """One checkpoint on disk: tensors and plain values, which open without running any code."""
 
-import copy
 import pickle
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,6 +12,7 @@ from cl_bench.doubles import device_for_doubles
 from cl_bench.errors import DataError
 from cl_bench.files import replacing
 from cl_bench.training.format_1 import from_format_1
+from cl_bench.training.nested import is_tensor, replace_parts
 
 FORMAT = 2
 
@@ -73,16 +72,4 @@ def _place(state: Any, from_device: set[UntypedStorage], device: torch.device) -
             return tensor
         return tensor.to(device_for_doubles(device) if tensor.dtype == torch.float64 else device)
 
-    return state if device.type == "cpu" else _map_tensors(move, state)
-
-
-def _map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, list | tuple):
-        return type(value)([_map_tensors(function, item) for item in value])
-    if isinstance(value, dict):
-        value = copy.copy(value)  # A module's state keeps its `_metadata`.
-        for key, item in value.items():
-            value[key] = _map_tensors(function, item)
-    return value
+    return state if device.type == "cpu" else replace_parts(state, is_tensor, move)

@@ -94,6 +94,7 @@ class Learner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
+        self.model.check_cache()
         self.model.stage = state["stage"]
         self.strategy.load_state_dict(state["strategy"], self.model)
         self.optimizer_state = dict(state["optimizer"])

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
 from cl_bench.metrics import History, Metric
 from cl_bench.metrics.progress import Listener, Progress
-from cl_bench.models.sharding import sharding
+from cl_bench.models.sharding import copy_from_first, sharding
 from cl_bench.scenarios import TaskSequence
 from cl_bench.seeding import derived_seed
 from cl_bench.training.clock import TrainingClock
@@ -71,7 +73,7 @@ class TaskLoop:
         self.clock = TrainingClock(self.history)
         self.saver = Saver(learner, self.clock, trainer, folder, settings.checkpoint_seconds)
         self.listener = Listener()
-        self.signals = StopSignals()
+        self.signals = StopSignals(patient=not self.ranks.is_first)
 
     def restore(self) -> None:
         """Make `run` go on from the checkpoints in the run's folder."""
@@ -94,6 +96,7 @@ class TaskLoop:
                 due = self.saver.is_due()
                 self._report(with_record=due)
                 self.saver.after_task(write=due)
+                self._stop_if_signalled()
 
     def _train(self, task: int) -> None:
         self.clock.start()
@@ -107,15 +110,21 @@ class TaskLoop:
 
     def _fit(self, fit: Fit) -> None:
         count = threads_for_steps(self.learner.model, fit.order.batch_size)
-        with self.signals.deferred(), threads(count), sharding(None), suppress(StoppedError):
+        with self.signals.deferred(), threads(count), sharding(None), suppress(StoppedError, SIGTERMException):
             self.trainer.fit(self.module, self.data, Supervisor(self, fit))
-        self.signals.raise_if_received()
+        self._stop_if_signalled()
         self.note_steps(fit, ended=True)
         self.listener.on_steps(self.history, self.progress(fit, None))
         if self.learner.strategy.hooks["phases"]:
             # What the strategy does next may depend on the weights as this phase leaves them.
-            self.module.to(self.learner.spec.device)
             self.saver.after_phase(fit)
+
+    def _stop_if_signalled(self) -> None:
+        """All processes stop here if any has had a signal."""
+        [signal] = self.ranks.highest(self.signals.received or 0)
+        if signal:
+            self.signals.received = signal
+            self.signals.raise_if_received()
 
     def _report(self, with_record: bool) -> None:
         if with_record:
@@ -128,6 +137,7 @@ class TaskLoop:
             state = self.ranks.state_from_first(self.learner.state_dict(), self.learner.spec.device)
             if state is not None and not self.ranks.is_first:
                 self.learner.load_state_dict(state)
+            copy_from_first(self.learner.model.buffers())  # Some may not be in its state.
 
     # What the supervisor calls between two steps
 
@@ -138,7 +148,6 @@ class TaskLoop:
         self.history.losses += [{"step": first_step + n, **place, **log} for n, log in fit.take_logs().items()]
 
     def evaluate_within(self, fit: Fit) -> None:
-        self.module.share_buffers()
         self.measurer.within_task(fit.task.index, self.learner.steps + fit.step)
 
     def save_within(self, fit: Fit) -> None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
-import torch.distributed as dist
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
@@ -88,6 +87,7 @@ class ContinualModule(LightningModule):
             learner.skipped += 1
             self.next_task = index + 1
             return
+        self.model.check_cache()
         for name, weight in learner.own_modules.trainable().items():
             if weight is not own_weights.get(name):  # The strategy has drawn it anew.
                 learner.optimizer_state.pop(name, None)
@@ -128,6 +128,7 @@ class ContinualModule(LightningModule):
         self.model.zero_grad()
         with self.model.evaluating():
             learner.strategy.end_task(self.model, task)
+        self.model.check_cache()
         learner.own_modules.require_restorable()
 
     # A step
@@ -176,6 +177,8 @@ class ContinualModule(LightningModule):
         self._shards = self._new_shards(fit.task.index, fit.number, fit.step, len(self._accumulated))
         with sharding(self._shards):
             step, loss, terms = self.compute_loss(batch)
+        if self._shards is not None and step.log is not None:
+            self._shards.common = {**terms, "loss": loss}
         if self.is_watched:
             self._log_training(len(batch), loss, terms)
         if fit.order.accumulate > 1:
@@ -187,6 +190,11 @@ class ContinualModule(LightningModule):
     def on_before_backward(self, loss: Tensor) -> None:
         if self._shards is not None:
             self._shards.reducing = True
+
+    def on_after_backward(self) -> None:
+        if self._shards is not None:
+            self._shards.reducing = False
+            self._shards.require_agreement(self.learner.strategy.name)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """By now the gradients are summed over the batches, averaged over the devices, and unscaled."""
@@ -252,7 +260,6 @@ class ContinualModule(LightningModule):
             self.log("train_loss", epoch_loss, logger=False, sync_dist=True)
 
     def on_train_end(self) -> None:
-        self.share_buffers()
         self.fit.finish()
 
     # Several devices
@@ -261,13 +268,6 @@ class ContinualModule(LightningModule):
         if self.trainer.world_size == 1:
             return None
         return Shards(self.global_rank, self.trainer.world_size, derived_seed(self.seed, "shards", *position) // 2)
-
-    def share_buffers(self) -> None:
-        """BatchNorm's statistics come from each device's own rows. As in DDP, those of the first are the model's."""
-        if self.trainer.world_size > 1:
-            for buffer in self.buffers():
-                if buffer.is_floating_point() and buffer.is_contiguous():
-                    dist.broadcast(buffer, 0)
 
     # Evaluation
 

@@ -26,6 +26,7 @@ class Supervisor(Callback):
         self.random_state = global_state(fit.learner.spec.device)
         self.seen_step = fit.step
         self.looked_at = self.saved_at = time.perf_counter()
+        self.stopping = False
 
     def on_sanity_check_start(self, *_: Any) -> None:
         self.loop.signals.reclaim()
@@ -61,4 +62,11 @@ class Supervisor(Callback):
         loop.listener.on_steps(loop.history, loop.progress(fit, loss))
         if signal:
             loop.signals.received = signal
+            self.stopping = True
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        """A stop waits for Lightning's next move, by when the loggers have had the last step."""
+        if self.stopping:
             raise StoppedError
+
+    on_validation_start = on_train_epoch_end = on_train_batch_start

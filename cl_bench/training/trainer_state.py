@@ -16,8 +16,6 @@ def check_trainer(trainer: Trainer, learner: Learner) -> None:
         raise ConfigError(f"The Trainer runs on {device}, and the data is on {planned}. Build it with device={device}.")
     if trainer.state.fn != TrainerFn.FITTING:
         return
-    if trainer.world_size > 1:
-        _check_shardable(learner)
     if not trainer.lightning_module.automatic_optimization:  # Blocks come without the data module.
         return
     data = trainer.datamodule  # type: ignore[attr-defined]
@@ -29,14 +27,6 @@ def check_trainer(trainer: Trainer, learner: Learner) -> None:
     if not as_planned and not trainer.fast_dev_run:  # type: ignore[attr-defined]
         raise ConfigError(
             "The budget is train.epochs or train.steps. Give each phase a new Trainer(max_epochs=fit.epochs)."
-        )
-
-
-def _check_shardable(learner: Learner) -> None:
-    if any(layer._forward_hooks for layer in learner.model.backbone.modules()):
-        raise ConfigError(
-            f"{learner.strategy.name} or its model has a forward hook on a layer, which would see only one device's "
-            "rows. Set trainer.devices=1."
         )
 
 

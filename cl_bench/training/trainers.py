@@ -12,7 +12,6 @@ from typing import Any
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint
-from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from cl_bench.errors import ConfigError
 from cl_bench.training.blocks import BlockModule
@@ -40,7 +39,6 @@ _ON_PURPOSE = (
     "overriding `LightningModule.optimizer_",
     "Checkpoint directory .* exists and is not empty",
     "is smaller than the logging interval",
-    "find_unused_parameters=True was specified",
     "Grad strides do not match bucket view",
 )
 
@@ -106,10 +104,8 @@ class RunTrainer:
         options["callbacks"] = _as_list(copy.deepcopy(options.get("callbacks")))
         options.setdefault("enable_checkpointing", any(isinstance(one, Checkpoint) for one in options["callbacks"]))
         # Left to detect SLURM, Lightning would take over its signals and load checkpoints of its own.
-        environment = self.ranks.environment() if self.ranks.size > 1 else LightningEnvironment()
-        options["plugins"] = [environment, *_as_list(copy.deepcopy(options.get("plugins")))]
-        # Heads of other tasks get no gradient, and DDP must look for such weights.
-        options["strategy"] = LaunchedDDP(find_unused_parameters=True) if self.ranks.size > 1 else "auto"
+        options["plugins"] = [self.ranks.environment(), *_as_list(copy.deepcopy(options.get("plugins")))]
+        options["strategy"] = LaunchedDDP() if self.ranks.size > 1 else "auto"
         with _without_banners(logging.WARNING):
             return Trainer(max_epochs=1, reload_dataloaders_every_n_epochs=1, use_distributed_sampler=False, **options)
 
