@@ -139,18 +139,19 @@ class LaunchedDDP(DDPStrategy):
 
     def __init__(self) -> None:
         # Heads of other tasks get no gradient, and DDP must look for such weights.
-        super().__init__(find_unused_parameters=True, init_sync=False)
+        super().__init__(find_unused_parameters=True)
 
     @property
     def launcher(self) -> None:
         return None
 
     def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
-        # In place of `init_sync`, which fails on a type that the backend lacks, such as PackNet's int16.
-        copy_from_first([*model.parameters(), *model.buffers()])
+        # Each shared pass sends the buffers. DDP would fail on a type that the backend lacks, such as PackNet's int16.
+        buffers = dict(model.named_buffers(remove_duplicate=False))
+        copy_from_first(buffers.values())
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, list(buffers))
         # DDP warns from C++, past every filter, if its search finds no unused weight. So it is given one.
         model.spare = nn.Parameter(torch.zeros(1, device=self.root_device))
         wrapped = super()._setup_model(model)
         del model.spare
-        wrapped.broadcast_buffers = False  # Each shared pass does that.
         return wrapped

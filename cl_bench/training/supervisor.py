@@ -64,9 +64,9 @@ class Supervisor(Callback):
             loop.signals.received = signal
             self.stopping = True
 
-    def on_train_batch_start(self, *_: Any) -> None:
+    def _stop_if_due(self, *_: Any, **__: Any) -> None:
         """A stop waits for Lightning's next move, by when the loggers have had the last step."""
         if self.stopping:
             raise StoppedError
 
-    on_validation_start = on_train_epoch_end = on_train_batch_start
+    on_train_batch_start = on_validation_start = on_train_epoch_end = _stop_if_due

@@ -110,8 +110,9 @@ def main(name: str, cifar_path: str | None = None) -> None:
             [benchmark.train_stream] if work.strategy == "joint" else benchmark.train_stream
         ):
             strategy.train(experience)
-            # These two cannot evaluate a task before they have trained on it.
-            only_seen = work.strategy in ("progressive", "packnet")
+            # These two cannot evaluate a task before they have trained on it, and in the class setting no side does.
+            only_seen = work.strategy in ("progressive", "packnet") or work.setting == "class"
+            only_seen &= work.strategy != "joint"
             results = strategy.eval(benchmark.test_stream[: stage + 1] if only_seen else benchmark.test_stream)
     accuracies = [value for key, value in results.items() if key.startswith("Top1_Acc_Exp/eval_phase/test_stream")]
     print(json.dumps({"seconds": time.perf_counter() - started, "accuracy": sum(accuracies) / len(accuracies)}))

@@ -95,7 +95,7 @@ def main(name: str, cifar_path: str | None = None) -> None:
         with torch.no_grad():
             accuracies = [
                 (torch.cat([model(scaled(part)).argmax(1) for part in x.split(work.eval_batch)]) == y).float().mean()
-                for x, y in test
+                for x, y in (test[: task + 1] if work.setting == "class" else test)
             ]
     print(json.dumps({"seconds": time.perf_counter() - started, "accuracy": float(sum(accuracies) / len(accuracies))}))
 

@@ -1,4 +1,4 @@
-"""The work that every side is given: one epoch per task, and all test sets after each task."""
+"""The work that every side is given: one epoch per task, and then the test sets; in the class setting, those so far."""
 
 import json
 from dataclasses import dataclass, replace
