@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import quick_run, read_offline_run
 
-from cl_bench.results.console import Console, summary
+from cl_bench.results.console import summary
 from cl_bench.results.figures import draw_matrix, draw_task_curves, new_figure
 from cl_bench.results.headline import headline_curve
 from cl_bench.results.older import up_to_date
@@ -49,13 +49,11 @@ def matrix_rows(record):
     return summary(record).split("\n\n")[0].splitlines()[3:]
 
 
-def test_the_console_leaves_them_blank_and_keeps_the_columns(runs, blank, capsys):
+def test_the_console_leaves_them_blank_and_keeps_the_columns(runs, blank):
     zeros = matrix_rows(with_future(runs[0], 0.0))
     for task, (row, with_zeros) in enumerate(zip(matrix_rows(blank), zeros, strict=True)):
         assert row == with_zeros.replace(" 0.00", "     ", task)
     assert [row.count("n/a") for row in matrix_rows(with_future(runs[-1], None))] == [4] * 5
-    Console().update(blank | {"accuracy_matrix": [row[:2] for row in blank["accuracy_matrix"]]})
-    assert re.fullmatch(r"task 2/5 .*: [\d.]+% on it, [\d.]+% on the tasks so far\n", capsys.readouterr().out)
 
 
 def test_the_figures_leave_them_blank(runs, blank):

@@ -175,7 +175,7 @@ def test_names_stay_text_in_figures_and_paths(cli):
         (["dataset=mnist", "download=false", "data_dir=empty"], "dataset=mnist_5k works now"),
         (["output_dir=/dev/null/runs"], "Check output_dir"),
         (["trainer.callbacks=[{_target_:pytorch_lightning.callbacks.LearningRateMonitor}]"], "no logger"),
-        (["trainer.devices=2"], "one device"),
+        (["+trainer.num_nodes=2"], "torchrun"),
         (["+trainer.nonsense=2"], "nonsense"),
         (["model._target_=no.such.Model"], "no.such.Model"),
         (["--config-dir", "absent"], "does not exist"),

@@ -44,7 +44,11 @@ def advise(key: str, known: list[str]) -> str:
         group, _, choice = parent.partition(".")
         return f"Is {group}={choice} chosen?" if choice else f"It belongs to another {group} than the one chosen."
     guesses = [other for other in known if other.rpartition(".")[2] == name and other.startswith(parent)]
-    if guesses := guesses[:_MOST_GUESSES] or difflib.get_close_matches(key, known, n=1, cutoff=0.9):
+    # `optimizer.lr` is more likely meant than `train.first.lr`.
+    depth = min((guess.count(".") for guess in guesses), default=0)
+    guesses = [guess for guess in guesses if guess.count(".") == depth][:_MOST_GUESSES]
+    guesses = guesses or difflib.get_close_matches(key, known, n=1, cutoff=0.9)
+    if guesses:
         return f"Did you mean {' or '.join(guesses)}?"
     if parent and (siblings := [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]):
         return f"{parent} has the keys {', '.join(siblings)}."
