@@ -128,7 +128,7 @@ class Description:
             return value.__name__
         if inspect.isclass(value) or inspect.isfunction(value):
             self._gather(value)
-            return {"_target_": f"{value.__module__}.{value.__qualname__}"}
+            return {"_target_": f"{value.__module__}.{value.__qualname__}", **self._closure(value)}
         if inspect.ismethod(value):
             return {**self.of(value.__func__), "_self_": self.briefly(value.__self__)}
         if isinstance(value, functools.partial):
@@ -148,6 +148,14 @@ class Description:
         if isinstance(value, np.ndarray) or hasattr(value, "untyped_storage"):
             return self._array(value)
         return self._object(value)
+
+    def _closure(self, definition: Any) -> dict[str, Any]:
+        """The plain values that a library has made a function from, such as the decay of an average."""
+        if not inspect.isfunction(definition) or plugin_code.is_users(definition) or hasattr(definition, "__wrapped__"):
+            return {}
+        held = inspect.getclosurevars(definition).nonlocals if definition.__closure__ else {}
+        plain = {name: self.of(value) for name, value in held.items() if isinstance(value, int | float | str)}
+        return {"_variables_": plain} if plain else {}
 
     def _partial(self, call: functools.partial[Any]) -> dict[str, Any]:
         arguments = {"_args_": self.of(call.args)} if call.args else {}

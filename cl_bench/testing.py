@@ -137,8 +137,8 @@ def _check_all_train(learner: Learner) -> None:
                 weights = [part] if isinstance(part, nn.Parameter) else []
             _require(
                 all(weight.grad is None or weight in stepped for weight in weights),
-                f"{path} gets gradients and is never trained. Make it in setup, and leave it out of `transient`; "
-                "or, if it is to stay fixed, call requires_grad_(False).",
+                f"{path} gets gradients and is never trained. Make it in setup, in training mode, and leave it out of "
+                "`transient`; or, if it is to stay fixed, call requires_grad_(False).",
             )
 
 

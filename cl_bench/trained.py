@@ -2,7 +2,7 @@
 
 import copy
 import pkgutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -34,14 +34,18 @@ _NOT_OPTIONS = ("_target_", "_args_", "_attributes_", "_variables_", "_layers_")
 class Result(RecordedRun):
     """A run's `record` and `folder`, and what it learned."""
 
-    callbacks: Sequence[Sequence[Any]]
-    """For each fit that this process made, the copies of `trainer.callbacks` as it left them."""
+    callbacks: dict[tuple[int, str], list[Any]]
+    """The copies of `trainer.callbacks` that each fit of this call used, by its task and the name of its phase."""
 
     def __init__(
-        self, record: Record, folder: Path, load_learner: Callable[[], Learner], callbacks: Sequence[Sequence[Any]] = ()
+        self,
+        record: Record,
+        folder: Path,
+        load_learner: Callable[[], Learner],
+        callbacks: dict[tuple[int, str], list[Any]] | None = None,
     ) -> None:
         super().__init__(record, folder)
-        self.callbacks = callbacks
+        self.callbacks = callbacks or {}
         self._load_learner = load_learner
 
     @cached_property

@@ -105,6 +105,7 @@ def test_links_lead_somewhere():
         for target, _, anchor in (
             link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8"))
         ):
+            target = target or page.name
             assert (page.parent / target).exists(), (page, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(encoding="utf-8"), re.MULTILINE)

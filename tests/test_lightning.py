@@ -10,6 +10,7 @@ from typing import ClassVar
 import pandas as pd
 import pytest
 import torch
+import wandb
 from helpers import (
     SGD,
     SMALL,
@@ -26,19 +27,28 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    EarlyStopping,
+    LearningRateMonitor,
+    ModelCheckpoint,
+    OnExceptionCheckpoint,
+    StochasticWeightAveraging,
+    TQDMProgressBar,
+    WeightAveraging,
+)
 from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 from pytorch_lightning.plugins.precision import MixedPrecision
 from pytorch_lightning.profilers import SimpleProfiler
 from test_resume import Trip
 from torch.nn.functional import cross_entropy
+from torch.optim.swa_utils import get_ema_avg_fn
 
 from cl_bench import load_run
 from cl_bench.errors import ConfigError, DivergedError, TerminatedError
 from cl_bench.lightning import ContinualModule, build
 from cl_bench.models import MLP
 from cl_bench.scenarios import ClassSplit
-from cl_bench.strategies import AGEM, DERPP, ERACE, EWC, SI, ICaRL, Joint, LoRA, LwF, Naive, PackNet, Replay
+from cl_bench.strategies import AGEM, DERPP, ERACE, EWC, SI, BiC, ICaRL, Joint, LoRA, LwF, Naive, PackNet, Replay
 from cl_bench.training.batches import BatchOrder
 
 SILENT = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -110,8 +120,10 @@ def test_tensorboard_reads_one_curve_over_all_tasks(three_tasks):
     assert read.Scalars("stage/final_accuracy")[-1].value == pytest.approx(result.metrics["final_accuracy"])
 
 
-def test_a_wandb_loggers_run_is_the_only_one_and_ends_with_the_job(cli, monkeypatch):
+def test_a_wandb_loggers_run_is_the_only_one_and_ends_with_the_job(cli, monkeypatch, request):
     monkeypatch.setenv("WANDB_MODE", "offline")
+    wandb.teardown()  # W&B reads its variables once.
+    request.addfinalizer(wandb.teardown)
     for seed in (0, 1):
         logger = f"+trainer.logger={{_target_:pytorch_lightning.loggers.WandbLogger,save_dir:job{seed}}}"
         Path(f"job{seed}").mkdir()
@@ -173,7 +185,7 @@ def test_early_stopping_ends_each_task_on_its_own(three_tasks):
     stopper = EarlyStopping("val_loss", min_delta=100, patience=2)
     result = quick_run(three_tasks, EWC(), train={"epochs": 9, "validation": 0.2}, trainer={"callbacks": [stopper]})
     assert steps_of(result) == [15] * 3
-    assert [used.stopped_epoch for [used] in result.callbacks] == [2] * 3
+    assert [used.stopped_epoch for [used] in result.callbacks.values()] == [2] * 3
     assert (stopper.stopped_epoch, result.metrics["trainable_parameters"]) == (0, result.metrics["parameters"])
 
 
@@ -183,6 +195,7 @@ def test_early_stopping_ends_each_task_on_its_own(three_tasks):
         ({"callbacks": [EarlyStopping("val_loss")]}, r"Set train\.validation"),
         ({"callbacks": [EarlyStopping("loss")]}, "use any of the following: `train_loss"),
         ({"callbacks": [LearningRateMonitor()]}, "no logger"),
+        ({"callbacks": [OnExceptionCheckpoint(".")]}, "its own checkpoint"),
         ({"strategy": "fsdp"}, "several devices use ddp"),
         ({"accumulate_grad_batches": 0}, "whole number above 0"),
         ({"fast_dev_run": "yes"}, "fast_dev_run"),
@@ -196,7 +209,7 @@ def test_what_cannot_work_is_named(three_tasks, trainer, message):
 def test_model_checkpoint_keeps_each_tasks_best_and_the_runs_last(three_tasks, digits):
     keeper = ModelCheckpoint("kept", monitor="val_loss", save_last=True)
     result = quick_run(three_tasks, LoRA(), train={"epochs": 2, "validation": 0.2}, trainer={"callbacks": [keeper]})
-    best = [Path(used.best_model_path) for [used] in result.callbacks]
+    best = [Path(used.best_model_path) for [used] in result.callbacks.values()]
     assert [path.name for path in best] == [f"epoch=1-step={step}.ckpt" for step in (10, 20, 30)]
     assert {*Path("kept").resolve().iterdir()} == {*best, Path("kept/last.ckpt").resolve()}
     assert torch.load("kept/last.ckpt")["global_step"] == 30
@@ -360,3 +373,37 @@ def test_a_loop_of_ones_own_cannot_skip_a_fit_or_a_task_unnoticed(three_tasks):
         list(module.learn(data, 1))
     with pytest.raises(ConfigError, match="was not fitted"):
         list(module.learn(data, 0))
+
+
+def test_an_average_of_the_weights_is_told_apart_by_its_decay(three_tasks):
+    def averaged(decay):
+        trainer = {"callbacks": [WeightAveraging(avg_fn=get_ema_avg_fn(decay))]}
+        return quick_run(three_tasks, BiC(steps=2), train={"steps": 4}, trainer=trainer, resume=True)
+
+    quick, slow, again = map(averaged, (0.1, 0.99, 0.1))
+    assert again.folder == quick.folder != slow.folder
+    assert not torch.equal(weights(quick), weights(slow))
+
+
+def test_a_callback_cannot_add_an_epoch_that_has_no_data(three_tasks):
+    trainer = {"callbacks": [StochasticWeightAveraging(0.01, swa_epoch_start=1)]}
+    with pytest.raises(ConfigError, match="Use WeightAveraging"):
+        quick_run(three_tasks, Naive(), batchnorm_net, train={"epochs": 3}, trainer=trainer)
+
+
+def test_a_methods_own_budget_is_cut_by_fast_dev_run_and_not_by_early_stopping(three_tasks):
+    stopper = EarlyStopping("val_loss", min_delta=100, patience=1)
+    stopped = quick_run(
+        three_tasks, BiC(steps=9), train={"epochs": 9, "validation": 0.2}, trainer={"callbacks": [stopper]}
+    )
+    assert steps_of(stopped) == [10, 18 + 9, 18 + 9]
+    assert list(stopped.callbacks)[:3] == [(0, "main"), (1, "main"), (1, "bias_correction")]
+    assert steps_of(quick_run(three_tasks, BiC(), trainer={"fast_dev_run": True})) == [1, 2, 2]
+
+
+def test_a_file_from_within_a_task_predicts_that_task_and_can_be_named_after_it(three_tasks, digits):
+    callbacks = [TQDMProgressBar(), ModelCheckpoint("kept", filename="{task:.0f}")]
+    result = quick_run(three_tasks, ICaRL(), train={"steps": 100}, trainer={"callbacks": callbacks})
+    last = ContinualModule.load_from_checkpoint("kept/task=3.ckpt", learner=result.learner).eval()
+    rows = (digits.test.y == 4) | (digits.test.y == 5)
+    assert (last(digits.test.x[rows]).argmax(1).numpy() == digits.test.y[rows]).mean() > 0.4  # Its means give 0.

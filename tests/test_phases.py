@@ -16,7 +16,7 @@ from torch.optim import lr_scheduler
 
 from cl_bench import Strategy, load_run
 from cl_bench.errors import ConfigError, TerminatedError
-from cl_bench.models import MLP
+from cl_bench.models import MLP, SharedHead
 from cl_bench.scenarios import ClassSplit
 from cl_bench.strategies import EWC, Joint, Naive, Phase, Replay
 from cl_bench.testing import check_strategy
@@ -82,7 +82,7 @@ def test_the_first_task_has_settings_of_its_own(tasks):
     seen = quick_run(tasks, spy, optimizer=SGD, train={"steps": 2, "batch_size": 50, "first": first}).strategies["spy"]
     expected = [(0.02, 0.5, 100)] * 4 + [(0.002, 0.5, 100)] * 2 + [(0.1, 0, 50)] * 4
     assert seen.steps == [pytest.approx(step) for step in expected]
-    assert len(rates(tasks, [Joint()], steps=2, first={"steps": 5})) == 9
+    assert rates(tasks, [Joint()], steps=2, first={"steps": 5, "lr": 0.02}) == [0.02] * 9
 
 
 def test_the_first_tasks_keys_come_from_the_command_line_and_tell_runs_apart(cli):
@@ -330,6 +330,11 @@ def late_module(self, model, task, data):
     return data
 
 
+def late_layer(self, model, task, data):
+    model.head.extra = nn.Linear(3, 3)
+    return data
+
+
 def one_phase(**options):
     return method(phases=lambda self, model, task, data: iter([Phase(data, **options)]))
 
@@ -347,6 +352,9 @@ def one_phase(**options):
         (one_phase(parameters=[nn.Linear(1, 1)]), r"such as model\.head\.parameters"),
         (one_phase(parameters=nn.Linear(1, 1)), r"such as model\.head\.parameters"),
         (one_phase(parameters=[]), "no weight to train"),
+        (one_phase(optimizer=torch.optim.LBFGS), "LBFGS is not supported"),
+        (method(begin_task=late_layer), r"head\.extra\.bias is not as setup"),
+        (method(forward=lambda self, model, step: model.output(step.x + 0.0)), r"call model\.floats"),
         (one_phase(epochs=0), "epochs=0"),
         (one_phase(scheduler=lambda optimizer, _: lr_scheduler.ReduceLROnPlateau(optimizer)), "needs no metric"),
         ([Refit(), one_phase()], "both divide a task into phases"),
@@ -361,3 +369,28 @@ def test_a_mistake_is_named_before_any_step(tasks, strategy, message):
 
 def test_a_strategy_that_yields_its_default_phase_changes_nothing(tasks):
     assert torch.equal(weights(quick_run(tasks, one_phase())), weights(quick_run(tasks, Naive())))
+
+
+def test_a_module_in_evaluation_mode_stays_as_it_is_and_a_helper_named_forward_is_no_hook(tasks):
+    class Taught(Strategy):
+        def setup(self, model, spec):
+            self.teacher = nn.Sequential(nn.Flatten(), nn.Linear(784, 32), nn.BatchNorm1d(32)).eval()
+            self.start = copy.deepcopy(self.teacher.state_dict())
+
+        def forward(self, model, x):
+            return self.teacher(model.floats(x))
+
+        def loss(self, model, step):
+            return {"taught": mse_loss(step.features, self.forward(model, step.x))}
+
+    own = quick_run(tasks, Taught()).strategies["taught"]
+    assert same_state(own.teacher.state_dict(), own.start)
+
+
+def test_a_head_that_is_drawn_anew_for_each_task_knows_the_stage(tasks):
+    def new_head(self, model, task, data):
+        model.head = SharedHead(nn.Linear(32, self.spec.n_outputs), self.spec, seen_only=True)
+        return data
+
+    result = quick_run(tasks, method(begin_task=new_head), train={"steps": 50})
+    assert result.record["accuracy_matrix"][2][2] > 0.9

@@ -87,11 +87,8 @@ def test_a_frozen_backbone_sees_each_sample_once_and_results_do_not_change(digit
         return network
 
     def matrix():
-        return torch.tensor(
-            quick_run(ClassSplit(digits, setting="class"), method(), backbone, train={"epochs": 3}).record[
-                "accuracy_matrix"
-            ]
-        )
+        record = quick_run(ClassSplit(digits, setting="class"), method(), backbone, train={"epochs": 3}).record
+        return torch.tensor([accuracy for row in record["accuracy_matrix"] for accuracy in row if accuracy is not None])
 
     cached = matrix()
     assert sum(seen[1:]) == 5000

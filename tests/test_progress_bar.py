@@ -57,5 +57,5 @@ def test_a_resumed_bar_shows_label_note_and_time_left_and_leaves_nothing_behind(
 def test_a_pipe_gets_no_bar(capsys):
     console = Console()
     console.progress(LABEL, 1, 2, NOTE)
-    console.update({})
+    console.progress(LABEL, 2, 2, NOTE)
     assert capsys.readouterr() == ("", "")

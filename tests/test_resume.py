@@ -231,3 +231,13 @@ def test_a_disk_that_fills_while_torch_writes_is_named():
     checkpoints = Checkpoints(Path())
     with pytest.raises(DataError, match="No space left on device"):
         checkpoints.save(checkpoints.boundary, {"weights": torch.ones(100_000)})
+
+
+def test_a_signal_in_a_tasks_last_step_loses_no_step(job):
+    with pytest.raises(Exception, match="SIGTERM"):
+        job((1, 47))
+    [folder] = Path("outputs").iterdir()
+    assert torch.load(folder / "checkpoint-phase-1.pt")["learner"]["steps"] == 2 * 48
+    resumed, unbroken = job(), job(output_dir="other")
+    assert same_state(resumed.learner.state_dict(), unbroken.learner.state_dict())
+    assert resumed.record["curves"]["train"] == unbroken.record["curves"]["train"]

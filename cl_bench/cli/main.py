@@ -13,7 +13,7 @@ from cl_bench.cli.catalog import installed_folders, read_catalog
 from cl_bench.cli.outlets import outlets
 from cl_bench.cli.refusals import refusals_explained
 from cl_bench.errors import TerminatedError, UserError
-from cl_bench.results.stopping import stop_reason
+from cl_bench.stopping import stop_reason
 
 HELP = """\
 cl_bench measures what a model forgets, and for whom, as its data shifts.

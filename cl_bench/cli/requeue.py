@@ -12,7 +12,7 @@ from cl_bench.cli.job import Job
 from cl_bench.cli.outcome import Outcome, attempt
 from cl_bench.errors import TerminatedError
 from cl_bench.files import replacing
-from cl_bench.results.stopping import RESUME_ADVICE
+from cl_bench.stopping import RESUME_ADVICE
 
 
 def attempt_own_run(job: Job, bookmark: Path) -> Outcome:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from torch import Tensor, nn
 
@@ -12,7 +12,7 @@ from cl_bench.models.feature_cache import FeatureCache
 from cl_bench.models.heads import Cosine, GrowingHead, Head, LayerFactory, SharedHead, TaskHeads, TaskId, linear_layer
 from cl_bench.models.layers import keep_to_dense_and_conv2d
 from cl_bench.models.output import Output
-from cl_bench.models.scaling import Scaling, check_normalization
+from cl_bench.models.scaling import Scaling, as_float, check_normalization
 from cl_bench.models.sharding import sharded
 from cl_bench.models.trunk import ClassifierRule, take_apart
 from cl_bench.scenarios import Spec
@@ -56,6 +56,7 @@ class Classifier(nn.Module):
         head: HeadKind = None,
     ) -> None:
         super().__init__()
+        self._stage = 0
         if classifier != "legacy":
             check_normalization(backbone, spec)
         self.backbone, own_layer, sizes = take_apart(backbone, spec, classifier)
@@ -89,13 +90,19 @@ class Classifier(nn.Module):
             return SharedHead(own_layer, spec, seen_only)
         return SharedHead(self.head_layer(self.n_features, spec.n_outputs), spec, seen_only)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "head":  # One that a strategy puts in its place goes on from the same stage.
+            value.stage = self._stage
+        super().__setattr__(name, value)
+
     @property
     def stage(self) -> int:
         """The latest task begun. It decides which outputs are on offer, and whose expert computes by default."""
-        return self.head.stage
+        return self._stage
 
     @stage.setter
     def stage(self, stage: int) -> None:
+        self._stage = stage
         self.head.stage = stage
         if self.experts is not None:
             self.experts.stage = stage
@@ -115,6 +122,10 @@ class Classifier(nn.Module):
         if self.is_snapshot:
             return sharded(self._compute_features, x, task, self.backbone)
         return self._compute_features(x, task)
+
+    def floats(self, x: Tensor) -> Tensor:
+        """Any inputs as floats that the model takes too, with pixels from 0 to 1: what to do arithmetic on."""
+        return as_float(self.prepare(x))
 
     def _compute_features(self, x: Tensor, task: TaskId = None) -> Tensor:
         x = self.scaling(self.prepare(x))
@@ -143,6 +154,7 @@ class Classifier(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
+        self.scaling.check_next_passes()
         for module in self.companions:
             module.train(mode)
         for module in self.frozen:

@@ -6,6 +6,9 @@ from torch import Tensor, nn
 from cl_bench.errors import ConfigError
 from cl_bench.scenarios import Spec
 
+_PASSES_CHECKED = 3
+_BEYOND_ANY_PIXEL = 64
+
 
 def as_float(x: Tensor) -> Tensor:
     return x.float().div_(255) if x.dtype == torch.uint8 else x
@@ -15,6 +18,8 @@ class Scaling:
     """Brings bytes into [0, 1], and then applies `scenario.normalize`."""
 
     def __init__(self, spec: Spec) -> None:
+        self.of_bytes = spec.pixels and spec.input_kind == "pixels"
+        self.checks_left = 0
         self.statistics: tuple[Tensor, Tensor] | None = None
         if spec.normalize is not None:
             by_channel = (-1, *[1] * (len(spec.model_input_shape) - 1))
@@ -22,7 +27,18 @@ class Scaling:
             self.statistics = mean, std
             self.byte_statistics = 255 * mean, 255 * std
 
+    def check_next_passes(self) -> None:
+        """Only a few are checked after each change of mode, as a check makes a GPU wait."""
+        self.checks_left = _PASSES_CHECKED * self.of_bytes
+
     def __call__(self, x: Tensor) -> Tensor:
+        if self.checks_left and x.is_floating_point():
+            self.checks_left -= 1
+            if (x > _BEYOND_ANY_PIXEL).any():
+                raise ConfigError(
+                    f"The model was given floats up to {x.max():.0f}. It takes pixels as bytes, or as floats from "
+                    "0 to 1: call model.floats(x) before any arithmetic on them."
+                )
         if self.statistics is None:
             return as_float(x)
         # In place on one copy, with the scaling of bytes folded in: on a small model, each pass counts.

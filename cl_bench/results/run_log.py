@@ -13,7 +13,7 @@ from typing import Any, Self
 from cl_bench.errors import DivergedError, TerminatedError, UserError
 from cl_bench.plain import plain
 from cl_bench.results.record import Record, timestamp, write_record
-from cl_bench.results.stopping import stop_reason
+from cl_bench.stopping import stop_reason
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from cl_bench.strategies.base import Strategy
 
 HOOKS = [name for name, value in vars(Strategy).items() if inspect.isfunction(value) and not name.startswith("_")]
 
+# Each with an argument by which it is known.
+_LATER_HOOKS = {"forward": "step", "phases": "data", "depends_on": "task_id"}
+
 # A strategy's roles are those that it declares, and the hooks that it overrides.
 _CLASHES = {
     ("predict", "predict"): "both decide the predictions",
@@ -28,7 +31,18 @@ _CLASHES = {
 
 
 def overrides(strategy: Strategy, hook: str) -> bool:
-    return getattr(type(strategy), hook) is not getattr(Strategy, hook)
+    method = getattr(type(strategy), hook)
+    return method is not getattr(Strategy, hook) and not _is_helper(type(strategy), hook)
+
+
+def _is_helper(kind: type, hook: str) -> bool:
+    """A plugin may have had a helper of that name before it was a hook: it takes other arguments, and is called."""
+    if hook not in _LATER_HOOKS:
+        return False
+    method = getattr(kind, hook)
+    if not inspect.isfunction(method):
+        return True
+    return _LATER_HOOKS[hook] not in inspect.signature(method).parameters and _is_used(hook, kind, apart_from=hook)
 
 
 def settings_of(strategy: Strategy) -> tuple[str, ...]:
@@ -95,9 +109,10 @@ def _is_like_a_hook(name: str) -> bool:
     return name.startswith(("on_", "before_", "after_")) or bool(difflib.get_close_matches(name, HOOKS, cutoff=0.85))
 
 
-def _is_used(name: str, kind: type) -> bool:
+def _is_used(name: str, kind: type, apart_from: str = "") -> bool:
     """Whether a method of the class mentions the name."""
-    methods = [value for parent in kind.__mro__ for value in vars(parent).values() if inspect.isfunction(value)]
+    members = [value for parent in kind.__mro__ for key, value in vars(parent).items() if key != apart_from]
+    methods = filter(inspect.isfunction, members)
     return any(_mentions(inspect.unwrap(method).__code__, name) for method in methods)
 
 

@@ -34,11 +34,12 @@ class Composite(Strategy):
         self.roles = frozenset(role for member in members for role in member.roles)
         self.resets_optimizer = any(member.resets_optimizer for member in members)
         self.scores_are_logits = all(member.scores_are_logits for member in members)
-        self.hooks = {hook: [getattr(one, hook) for one in members if overrides(one, hook)] for hook in HOOKS}
+        self._owners = {hook: [name for name, one in self.members.items() if overrides(one, hook)] for hook in HOOKS}
+        self.hooks = {hook: [getattr(self.members[name], hook) for name in self._owners[hook]] for hook in HOOKS}
 
     def owner_of(self, hook: str) -> str | None:
         """The name of the first member that overrides the hook."""
-        return next((name for name, member in self.members.items() if overrides(member, hook)), None)
+        return next(iter(self._owners[hook]), None)
 
     def reseed(self, seed: int, *position: int) -> None:
         for name, member in self.members.items():
@@ -123,7 +124,7 @@ class Composite(Strategy):
 
     def depends_on(self, model: Classifier, task_id: int) -> Iterable[Tensor] | None:
         owner = self.owner_of("predict") or self.owner_of("depends_on")
-        return None if owner is None else self.members[owner].depends_on(model, task_id)
+        return self.members[owner].depends_on(model, task_id) if owner in self._owners["depends_on"] else None
 
     def memory_bytes(self) -> int | None:
         sizes = [member.memory_bytes() for member in self.members.values()]

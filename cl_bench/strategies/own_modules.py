@@ -18,8 +18,8 @@ Held = nn.Module | nn.Parameter
 class OwnModules:
     """Made right after `setup`. What is there by then trains with the model, under the path of its attribute.
 
-    Left out are the model's own parts, copies of them, which are teachers, and whatever a strategy steps with an
-    optimiser of its own.
+    Left out are the model's own parts; teachers, which are copies of those or in evaluation mode; and whatever a
+    strategy steps with an optimiser of its own.
     """
 
     def __init__(self, members: Mapping[str, Strategy], model: Classifier) -> None:
@@ -32,7 +32,8 @@ class OwnModules:
         self.shapes = {path: _shapes(part) for path, part in held.items()}
         """Of everything that a fresh `setup` makes, and that a checkpoint can therefore fill."""
         in_model = {id(part) for part in (*model.modules(), *model.parameters())}
-        self.paths = [path for path, part in held.items() if id(part) not in in_model and not _is_copy(part, model)]
+        self.paths = [path for path, part in held.items() if id(part) not in in_model and not _is_teacher(part, model)]
+        self.model_shapes = shapes_of(model.state_dict())
 
     def _found(self) -> Iterator[tuple[str, Any]]:
         for name, member in self.members.items():
@@ -76,6 +77,12 @@ class OwnModules:
 
     def require_restorable(self) -> None:
         """Raise now what would otherwise come to light when the run is opened or resumed."""
+        changed = dict(shapes_of(self.model.state_dict()).items() ^ self.model_shapes.items())
+        if changed:
+            raise ConfigError(
+                f"The model's {min(changed)} is not as setup made it, so a checkpoint could not restore it. "
+                "Make in setup every layer that will be needed."
+            )
         for path, part in self._held().items():
             member = self.members[next(name for name in self.members if path.startswith(f"{name}."))]
             restores_itself = type(member).load_state_dict is not Stateful.load_state_dict
@@ -112,10 +119,12 @@ def _shapes(part: Held) -> dict[str, torch.Size]:
     return shapes_of(part.state_dict()) if isinstance(part, nn.Module) else {"": part.shape}
 
 
-def _is_copy(part: Held, model: Classifier) -> bool:
+def _is_teacher(part: Held, model: Classifier) -> bool:
+    return isinstance(part, nn.Module) and (not part.training or _is_copy(part, model))
+
+
+def _is_copy(part: nn.Module, model: Classifier) -> bool:
     """Whether it has the very weights of a part of the model. Constant weights, as a new norm's are, prove nothing."""
-    if not isinstance(part, nn.Module):
-        return False
     weights = [weight.detach().cpu() for weight in part.parameters()]
     if all((weight == weight.flatten()[:1]).all() for weight in weights):
         return False

@@ -1,7 +1,7 @@
 """Many steps in each of Lightning's batches, for runs in which nothing needs to see each one."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -28,6 +28,8 @@ class BlockModule(ContinualModule):
         super().__init__(*args)
         self.automatic_optimization = False
         self.clip_norm = clip_norm
+        self.interrupted: Callable[[], object] = lambda: False
+        """Whether to end the block now."""
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         self.fit.start_optimizer(self.optimizer_factory)
@@ -57,6 +59,6 @@ class BlockModule(ContinualModule):
             fit.count_step(loss.detach())
             if fit.scheduler is not None:
                 fit.scheduler.step()
-            if fit.step % pause_every == 0 or time.perf_counter() > deadline:
+            if fit.step % pause_every == 0 or time.perf_counter() > deadline or self.interrupted():
                 break
         self.trainer.should_stop = fit.step == fit.total

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.optim import Optimizer
+from torch.optim import LBFGS, Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from cl_bench.errors import ConfigError, DivergedError
@@ -52,6 +52,8 @@ class Fit:
         self.phase = phase
         self.number = number
         self.train = train
+        # A fit that takes the place of skipped ones, as that of `joint` does, starts where the first of them would.
+        self.first_stage = task.index - learner.skipped
         self.strategy = learner.strategy
         if phase.alone:
             owner = str(learner.strategy.owner_of("phases"))
@@ -63,7 +65,7 @@ class Fit:
         is_stream = not learner.spec.boundaries and phase.data is task.train
         self.order = BatchOrder(
             data=phase.data,
-            batch_size=phase.batch_size or train.for_task(task.index).batch_size,
+            batch_size=phase.batch_size or train.for_task(self.first_stage).batch_size,
             accumulate=accumulate,
             stream=None if is_stream else (seed, f"batches{of_phase}", task.index),
             avoid_single_row=any(
@@ -87,8 +89,8 @@ class Fit:
             return phase.steps
         if phase.epochs is not None:
             return phase.epochs * self.order.steps_per_epoch
-        settings = self.train.for_task(self.task.index)
-        stages = range(self.task.index - self.learner.skipped, self.task.index + 1)
+        settings = self.train.for_task(self.first_stage)
+        stages = range(self.first_stage, self.task.index + 1)
         if settings.steps is None:
             budget = (settings.epochs or 1) * self.order.steps_per_epoch
         else:
@@ -109,15 +111,17 @@ class Fit:
         """Make the optimiser. The run's own takes over the state that its weights had in earlier phases."""
         states: NamedStates = {}
         self.optimizer = (self.phase.optimizer or factory)(self.groups)
+        if isinstance(self.optimizer, LBFGS):
+            raise ConfigError("LBFGS is not supported: it repeats the pass within a step, and strategies expect one.")
         if self.phase.optimizer is None:
-            override_options(self.optimizer, self.train.optimizer_options(self.task.index))
+            override_options(self.optimizer, self.train.optimizer_options(self.first_stage))
             carried = self.learner.optimizer_state
             states = {name: carried.pop(name) for name in self.weights if name in carried}
         load_states(self.optimizer, self.weights, self._saved_states or states)
 
     def start_scheduler(self) -> None:
         if self.phase.scheduler is None:
-            settings = self.train.for_task(self.task.index)
+            settings = self.train.for_task(self.first_stage)
             self.scheduler = new_scheduler(settings, self.optimizer, self.total, self.order.steps_per_epoch)
         else:
             self.scheduler = self.phase.scheduler(self.optimizer, self.total)

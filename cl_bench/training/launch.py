@@ -18,7 +18,7 @@ import torch.distributed as dist
 from hydra.core.utils import env_override
 
 from cl_bench.errors import ConfigError, LostProcessError
-from cl_bench.results.stopping import RESUME_ADVICE
+from cl_bench.stopping import RESUME_ADVICE
 from cl_bench.training.ranks import Ranks
 from cl_bench.training.roster import Roster
 

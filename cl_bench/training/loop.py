@@ -96,7 +96,8 @@ class TaskLoop:
                 due = self.saver.is_due()
                 self._report(with_record=due)
                 self.saver.after_task(write=due)
-                self._stop_if_signalled()
+                if self._any_signalled():
+                    self.signals.raise_if_received()
 
     def _train(self, task: int) -> None:
         self.clock.start()
@@ -112,19 +113,22 @@ class TaskLoop:
         count = threads_for_steps(self.learner.model, fit.order.batch_size)
         with self.signals.deferred(), threads(count), sharding(None), suppress(StoppedError, SIGTERMException):
             self.trainer.fit(self.module, self.data, Supervisor(self, fit))
-        self._stop_if_signalled()
-        self.note_steps(fit, ended=True)
-        self.listener.on_steps(self.history, self.progress(fit, None))
-        if self.learner.strategy.hooks["phases"]:
-            # What the strategy does next may depend on the weights as this phase leaves them.
-            self.saver.after_phase(fit)
+        signalled = self._any_signalled()
+        if fit.finished:
+            self.note_steps(fit, ended=True)
+            self.listener.on_steps(self.history, self.progress(fit, None))
+            # What a strategy does next may depend on the weights as this phase leaves them.
+            if signalled or self.learner.strategy.hooks["phases"]:
+                self.saver.after_phase(fit)
+        if signalled:
+            self.signals.raise_if_received()
 
-    def _stop_if_signalled(self) -> None:
-        """All processes stop here if any has had a signal."""
+    def _any_signalled(self) -> bool:
+        """Whether any process has had a signal. If so, all now count as having had it."""
         [signal] = self.ranks.highest(self.signals.received or 0)
         if signal:
             self.signals.received = signal
-            self.signals.raise_if_received()
+        return bool(signal)
 
     def _report(self, with_record: bool) -> None:
         if with_record:

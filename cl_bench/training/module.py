@@ -22,7 +22,7 @@ from cl_bench.training.optimizers import DEFAULT_OPTIMIZER, OptimizerFactory
 from cl_bench.training.randomness import globals_preserved, seed_globals
 from cl_bench.training.selection import others_frozen
 from cl_bench.training.settings import TrainSettings
-from cl_bench.training.trainer_state import check_trainer, set_global_step
+from cl_bench.training.trainer_state import check_trainer, require_planned_epochs, set_global_step
 
 
 class ContinualModule(LightningModule):
@@ -37,6 +37,9 @@ class ContinualModule(LightningModule):
     """The phase in training."""
     next_task: int | None = None
     """The one that `learn` must be given, if that is known."""
+    within_task: bool = False
+    most_steps: int | None = None
+    """For each phase, whatever its budget."""
     is_watched: bool = True
     """False spares the cost of `self.log` when there is no logger or callback to read it."""
 
@@ -64,7 +67,16 @@ class ContinualModule(LightningModule):
 
     def forward(self, x: Tensor, task: int | None = None) -> Tensor:
         """The learner's scores for raw inputs."""
-        return self.learner.scores(x, task)
+        learner = self.learner
+        if self.within_task and not learner.strategy.scores_are_logits:
+            # Means of exemplars and the like are made when a task ends, and know nothing of this one yet.
+            return self.model(x, task).masked_fill(~learner.offered(task), -torch.inf)
+        return learner.scores(x, task)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the fit and its data, for the callbacks that keep a copy of the module."""
+        state = {name: value for name, value in super().__getstate__().items() if name not in ("fit", "_step")}
+        return state | {"_accumulated": [], "_shards": None}
 
     # A task
 
@@ -98,6 +110,8 @@ class ContinualModule(LightningModule):
             learner.own_modules.attach(learner.spec.device)
             self._register_own_modules()
             self.fit = data.fit = Fit(learner, task, phase, number, self.settings, self.seed, data.accumulate)
+            self.fit.total = min(self.fit.total, self.most_steps or self.fit.total)
+            self.within_task = True
             steps_before = learner.steps
             with others_frozen(learner, self.fit.weights):
                 yield self.fit
@@ -124,6 +138,7 @@ class ContinualModule(LightningModule):
         trainable = learner.trainable()
         learner.optimizer_state = {name: one for name, one in learner.optimizer_state.items() if name in trainable}
         learner.skipped = 0
+        self.within_task = False
         self.next_task = task.index + 1
         self.model.zero_grad()
         with self.model.evaluating():
@@ -221,9 +236,10 @@ class ContinualModule(LightningModule):
     def _log_training(self, rows: int, loss: Tensor, terms: dict[str, Tensor]) -> None:
         self.log("train_loss", loss, prog_bar=True, batch_size=rows)
         self.log("train_loss_epoch", loss, on_step=False, on_epoch=True, batch_size=rows, sync_dist=True)
+        self.log("task", self.fit.task.index + 1.0, batch_size=rows)
         if self.trainer.loggers:
             named = {f"train_{name}": term for name, term in terms.items() if name not in ("loss", "loss_epoch")}
-            self.log_dict({**named, "task": self.fit.task.index + 1.0}, batch_size=rows)
+            self.log_dict(named, batch_size=rows)
 
     # A fit
 
@@ -247,6 +263,7 @@ class ContinualModule(LightningModule):
 
     def on_fit_start(self) -> None:
         if self.automatic_optimization:
+            require_planned_epochs(self.trainer, self.fit)
             set_global_step(self.trainer, self.learner.steps + self.fit.step)
 
     def on_train_start(self) -> None:
@@ -302,5 +319,6 @@ class ContinualModule(LightningModule):
         checkpoint["cl_bench"] = {"stage": self.learner.stage, "strategy": self.learner.strategy.state_dict()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.within_task = True
         self.model.stage = checkpoint["cl_bench"]["stage"]
         self.learner.strategy.load_state_dict(checkpoint["cl_bench"]["strategy"], self.model)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import torch.distributed as dist
 
 from cl_bench.errors import ConfigError, DataError, DivergedError, LostProcessError, TerminatedError, UserError
-from cl_bench.results.stopping import RESUME_ADVICE
+from cl_bench.stopping import RESUME_ADVICE
 
 _STOPS = (KeyboardInterrupt, TerminatedError)
 _KINDS = {kind.__name__: kind for kind in (*_STOPS, ConfigError, DataError, DivergedError, LostProcessError)}

@@ -3,9 +3,9 @@
 import time
 from typing import TYPE_CHECKING, Any
 
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, LightningModule, Trainer
 
-from cl_bench.training.blocks import BLOCK_SECONDS
+from cl_bench.training.blocks import BLOCK_SECONDS, BlockModule
 from cl_bench.training.fit import Fit
 from cl_bench.training.randomness import global_state, set_global_state
 
@@ -31,8 +31,10 @@ class Supervisor(Callback):
     def on_sanity_check_start(self, *_: Any) -> None:
         self.loop.signals.reclaim()
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.loop.signals.reclaim()
+        if isinstance(pl_module, BlockModule):
+            pl_module.interrupted = lambda: self.loop.signals.received
         # Lightning reseeds at each fit if anything ever called `seed_everything`.
         set_global_state(self.random_state, self.fit.learner.spec.device)
 
@@ -62,7 +64,7 @@ class Supervisor(Callback):
         loop.listener.on_steps(loop.history, loop.progress(fit, loss))
         if signal:
             loop.signals.received = signal
-            self.stopping = True
+            self.stopping = unfinished  # A finished phase ends in order, and is saved as such.
 
     def _stop_if_due(self, *_: Any, **__: Any) -> None:
         """A stop waits for Lightning's next move, by when the loggers have had the last step."""

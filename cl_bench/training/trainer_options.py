@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import GradientAccumulationScheduler
+from pytorch_lightning.callbacks import GradientAccumulationScheduler, OnExceptionCheckpoint
 from pytorch_lightning.plugins import Precision
 
 from cl_bench.errors import ConfigError
@@ -46,6 +46,8 @@ def check_options(options: Mapping[str, Any], train: TrainSettings) -> None:
 def _check_callback(callback: object, train: TrainSettings) -> None:
     if isinstance(callback, GradientAccumulationScheduler):
         raise ConfigError("A step has a fixed number of batches. Set trainer.accumulate_grad_batches instead.")
+    if isinstance(callback, OnExceptionCheckpoint):
+        raise ConfigError("OnExceptionCheckpoint is not supported: a run keeps its own checkpoint, for resume=true.")
     monitored = getattr(callback, "monitor", None)
     if isinstance(monitored, str) and monitored.startswith("val_") and not train.validation:
         raise ConfigError(

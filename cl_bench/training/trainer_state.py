@@ -5,6 +5,7 @@ from pytorch_lightning.trainer.states import TrainerFn
 
 from cl_bench.errors import ConfigError
 from cl_bench.training.data_module import ContinualDataModule
+from cl_bench.training.fit import Fit
 from cl_bench.training.learner import Learner
 
 
@@ -27,6 +28,15 @@ def check_trainer(trainer: Trainer, learner: Learner) -> None:
     if not as_planned and not trainer.fast_dev_run:  # type: ignore[attr-defined]
         raise ConfigError(
             "The budget is train.epochs or train.steps. Give each phase a new Trainer(max_epochs=fit.epochs)."
+        )
+
+
+def require_planned_epochs(trainer: Trainer, fit: Fit) -> None:
+    """Once the callbacks have had their say."""
+    if trainer.max_epochs != fit.epochs and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+        raise ConfigError(
+            "A callback has added an epoch to the budget, as StochasticWeightAveraging does for a model with "
+            "BatchNorm. Use WeightAveraging, which averages the statistics too."
         )
 
 

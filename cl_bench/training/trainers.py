@@ -11,12 +11,13 @@ from typing import Any
 
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint
+from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
 
 from cl_bench.errors import ConfigError
 from cl_bench.training.blocks import BlockModule
 from cl_bench.training.data_module import ContinualDataModule
 from cl_bench.training.devices import choose_accelerator
+from cl_bench.training.fit import Fit
 from cl_bench.training.learner import Learner
 from cl_bench.training.module import ContinualModule
 from cl_bench.training.optimizers import OptimizerFactory
@@ -52,19 +53,20 @@ class RunTrainer:
     n_nodes: int
     accumulate: int
     folder: str
-    used_callbacks: list[list[Callback]]
-    """The copies of each fit so far."""
+    used_callbacks: dict[tuple[int, str], list[Callback]]
+    """The copies of each fit so far, by its task and the name of its phase."""
 
     def __init__(self, options: Mapping[str, Any], train: TrainSettings, ranks: Ranks | None = None) -> None:
         check_options(options, train)
-        self.options = {"devices": 1, "logger": False, "enable_progress_bar": False, **options}
+        self.options = {"devices": 1, "logger": False, **options}
         self.options["accelerator"] = choose_accelerator(
             self.options.get("accelerator", "auto"), self.options["devices"]
         )
         self.validates = bool(train.validation)
         self.ranks = ranks or Ranks()
         self.folder = "."
-        self.used_callbacks = []
+        self.used_callbacks = {}
+        self._last_checkpoints: list[ModelCheckpoint] = []
         try:
             trial = self._build()
         except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:
@@ -103,6 +105,7 @@ class RunTrainer:
         options = {"enable_model_summary": False, "default_root_dir": self.folder, **self.options, **changes}
         options["callbacks"] = _as_list(copy.deepcopy(options.get("callbacks")))
         options.setdefault("enable_checkpointing", any(isinstance(one, Checkpoint) for one in options["callbacks"]))
+        options.setdefault("enable_progress_bar", any(isinstance(one, ProgressBar) for one in options["callbacks"]))
         # Left to detect SLURM, Lightning would take over its signals and load checkpoints of its own.
         options["plugins"] = [self.ranks.environment(), *_as_list(copy.deepcopy(options.get("plugins")))]
         options["strategy"] = LaunchedDDP() if self.ranks.size > 1 else "auto"
@@ -116,13 +119,14 @@ class RunTrainer:
             return BlockModule(learner, optimizer, train, seed, clip_norm=self.options.get("gradient_clip_val"))
         module = ContinualModule(learner, optimizer, train, seed)
         module.is_watched = self.is_watched
+        module.most_steps = int(self.options.get("fast_dev_run") or 0) or None
         return module
 
     def fit(self, module: ContinualModule, data: ContinualDataModule, supervisor: Callback) -> None:
         """Train the module's current phase, from the step that it has come to."""
         fit = module.fit
         trainer = self.trainer
-        trainer.callbacks = [supervisor, *self._new_callbacks()]  # type: ignore[attr-defined]
+        trainer.callbacks = [supervisor, *self._new_callbacks(fit)]  # type: ignore[attr-defined]
         with _without_banners(), _explained():
             if isinstance(module, BlockModule):
                 set_epochs(trainer, 0, 1)
@@ -132,12 +136,16 @@ class RunTrainer:
                 set_epochs(trainer, fit.epoch, fit.epochs)
                 trainer.fit(module, datamodule=data)
 
-    def _new_callbacks(self) -> list[Callback]:
+    def _new_callbacks(self, fit: Fit) -> list[Callback]:
         callbacks = copy.deepcopy(self._fresh_callbacks)
-        for new, old in zip(callbacks, self.used_callbacks[-1] if self.used_callbacks else (), strict=False):
-            if isinstance(new, ModelCheckpoint) and isinstance(old, ModelCheckpoint):
-                new.last_model_path = old.last_model_path  # Or last.ckpt would stay that of the first task.
-        self.used_callbacks.append(callbacks)
+        if fit.phase.steps or fit.phase.epochs:
+            # The method has set this budget, for an aim that the validation loss need not measure.
+            callbacks = [one for one in callbacks if not isinstance(one, EarlyStopping)]
+        checkpoints = [one for one in callbacks if isinstance(one, ModelCheckpoint)]
+        for new, old in zip(checkpoints, self._last_checkpoints, strict=False):
+            new.last_model_path = old.last_model_path  # Or last.ckpt would stay that of the first task.
+        self._last_checkpoints = checkpoints
+        self.used_callbacks[fit.task.index, fit.phase.name] = callbacks
         return callbacks
 
 
