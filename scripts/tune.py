@@ -42,9 +42,7 @@ GRIDS: dict[str, list[float]] = {
     "gdumb.passes": [10, 30, 100],
     "packnet.retrain": [0.25, 0.5, 0.75],
     "gpm.threshold": [0.5, 0.7, 0.8, 0.9, 0.97, 0.99, 0.997],
-    "generative_replay.generator_weight": [1.0, 10.0, 30.0, 100.0, 300.0],
 }
-GENERATOR_WEIGHT = "generative_replay.generator_weight"
 # Those whose best value depends on the size of a gradient, and so on the optimiser.
 SCALED = ["ewc.strength", "lora.scale", "l2.strength", "si.strength", "mas.strength", "lwf.strength"]
 SCALED += ["der.alpha", "derpp.alpha", "gpm.threshold"]
@@ -64,12 +62,11 @@ PLAN: dict[str, tuple[Situation, str, list[str]]] = {
     "pretrained": (Situation("adam", "pretrained", "task", "classes"), PRETRAINED, ["ewc.strength", "lora.scale"]),
 }
 for _optimizer in cast(Any, ("adam", "sgd", "momentum")):
-    _options = [option for option in GRIDS if option != GENERATOR_WEIGHT] if _optimizer == "adam" else SCALED
+    _options = list(GRIDS) if _optimizer == "adam" else SCALED
     _linear = [option for option in SCALED if option != "lora.scale"]
     for _setting in cast(Any, ("task", "domain", "class")):
         _job = f"scenario.setting={_setting} scenario.validation=0.1 {OPTIMIZERS[_optimizer]}"
-        _split = _options if _setting == "task" else [*_options, GENERATOR_WEIGHT]
-        PLAN[f"split_{_setting}_{_optimizer}"] = Situation(_optimizer, "plain", _setting, "classes"), _job, _split
+        PLAN[f"split_{_setting}_{_optimizer}"] = Situation(_optimizer, "plain", _setting, "classes"), _job, _options
         _situation = Situation(_optimizer, "linear", _setting, "classes")
         PLAN[f"linear_{_setting}_{_optimizer}"] = _situation, f"{_job} model=linear", _linear
     if _optimizer != "adam":
@@ -100,8 +97,6 @@ def runs(job: str, output_dir: Path) -> list[Record]:
 
 
 def search(job: str, option: str, output_dir: Path) -> float:
-    if option == GENERATOR_WEIGHT and OPTIMIZERS["adam"] in job:
-        return 1.0  # Adam's steps do not depend on the scale of a loss that has weights of its own.
     [naive] = runs(f"{job} strategy=naive", output_dir)
     grid = f"strategy={option.partition('.')[0]} strategy.{option}={','.join(map(str, GRIDS[option]))}"
     finished = [record for record in runs(f"{job} {grid}", output_dir) if record["status"] == "finished"]

@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import Spy, batchnorm_net, quick_run, same_state
+from helpers import SGD, Spy, batchnorm_net, quick_run, same_state
 from scipy.special import log_softmax
 from torch.distributions import Bernoulli, Normal, kl_divergence
 
@@ -12,12 +12,12 @@ from cl_bench.data import Dataset, Split
 from cl_bench.errors import ConfigError
 from cl_bench.models.vae import VAE
 from cl_bench.scenarios import ClassSplit
-from cl_bench.strategies import ERACE, EWC, GenerativeReplay, Joint, LoRA, Replay
+from cl_bench.strategies import ERACE, EWC, GenerativeReplay, Joint, LoRA, Replay, Task
 from cl_bench.strategies.state import tensors_in
 from cl_bench.testing import check_strategy
 
 FEW = {"steps": 3, "batch_size": 16}
-SMALL = {"hidden": [12], "latents": 4}
+SMALL = {"hidden": [12], "latents": 4, "generator_steps": 4}
 
 
 def split(digits, setting="class", **options):
@@ -58,23 +58,56 @@ def test_the_last_tasks_copies_make_the_replay_and_new_data_weighs_one_over_t(di
         def before_update(self, model, step):
             t = step.task.index + 1
             real = step.x.flatten(1) / 255
-            expected = cross_entropy(model(step.x), step.batch.y) / t
-            expected += 3 * self.generator.loss(real, noises[-1][: len(real)]).mean() / t
+            if step.phase == "main":
+                expected = cross_entropy(model(step.x), step.batch.y) / t
+            else:
+                expected = self.generator.loss(real, noises[-1][: len(real)]).mean() / t
             if t > 1:
                 decoder, old_model = copies[-1]
-                generated = decoder(noises[-2]).sigmoid()
+                generated = decoder(noises[-1 if step.phase == "main" else -2]).sigmoid()
                 assert generated.shape == real.shape
-                labels = old_model(generated)[:, : old_outputs[t - 1]].argmax(1)
-                assert torch.equal(step.output.extras["generated"].flatten(1), generated)
-                assert torch.equal(step.output.extras["generated_labels"], labels)
-                expected += (1 - 1 / t) * cross_entropy(model(generated), labels)
-                expected += (1 - 1 / t) * 3 * self.generator.loss(generated, noises[-1][len(real) :]).mean()
+                if step.phase == "main":
+                    labels = old_model(generated)[:, : old_outputs[t - 1]].argmax(1)
+                    assert torch.equal(step.output.extras["generated"].flatten(1), generated)
+                    assert torch.equal(step.output.extras["generated_labels"], labels)
+                    expected += (1 - 1 / t) * cross_entropy(model(generated), labels)
+                else:
+                    expected += (1 - 1 / t) * self.generator.loss(generated, noises[-1][len(real) :]).mean()
             assert float(step.log["loss"]) == pytest.approx(float(expected), rel=1e-5)
-            checked.add(t)
+            checked.add((t, step.phase))
 
-    quick_run(split(digits, setting), Checked(**SMALL, generator_weight=3), train={**FEW, "outputs": "all"})
-    assert checked == {1, 2, 3}
+    quick_run(split(digits, setting), Checked(**SMALL), train={**FEW, "outputs": "all"})
+    assert checked == {(t, phase) for t in (1, 2, 3) for phase in ("main", "generator")}
     assert not same_state(copies[1][0].state_dict(), copies[2][0].state_dict())
+
+
+@pytest.mark.parametrize(
+    ("model_steps", "asked", "expected"),
+    [(3, None, 15), (100, None, 500), (300, None, 500), (900, None, 900), (9, 2, 2)],
+)
+def test_the_generators_steps_follow_the_models(digits, model_steps, asked, expected):
+    result = quick_run(split(digits), GenerativeReplay([2], 2, asked), train={**FEW, "steps": 1})
+    strategy = result.strategies["generative_replay"]
+    strategy.model_steps = model_steps
+    data = split(digits).build(0).train[0]
+    _, of_generator = strategy.phases(result.model, Task(0, data), data)
+    assert of_generator.steps == expected
+
+
+def test_the_generator_trains_apart_from_the_model_and_its_optimiser(digits):
+    def trained(generator_steps, **options):
+        scenario = ClassSplit(digits, [2], setting="class", samples_per_task=100)
+        return quick_run(scenario, GenerativeReplay([12], 4, generator_steps), batchnorm_net, train=FEW, **options)
+
+    def generator_of(result):
+        return result.strategies["generative_replay"].generator.state_dict()
+
+    default = trained(None)
+    assert default.learner.steps == 3 + 15
+    assert same_state(generator_of(trained(None, optimizer=SGD)), generator_of(default))
+    shorter = trained(2)
+    assert not same_state(generator_of(shorter), generator_of(default))
+    assert same_state(shorter.model.state_dict(), default.model.state_dict())
 
 
 def test_it_holds_three_networks_and_no_sample(digits):
@@ -87,7 +120,7 @@ def test_it_holds_three_networks_and_no_sample(digits):
     assert strategy.memory_bytes() == expected
 
 
-@pytest.mark.parametrize("strategy", [GenerativeReplay(**SMALL), [GenerativeReplay(**SMALL), Replay(20), EWC()]])
+@pytest.mark.parametrize("strategy", [GenerativeReplay([12], 4), [GenerativeReplay(**SMALL), Replay(20), EWC()]])
 def test_conformance(strategy):
     check_strategy(strategy)
 
@@ -106,10 +139,10 @@ def test_a_stored_run_opens_with_its_generator(digits, head, trainer):
     np.testing.assert_allclose(stored.predict_proba(x)[:, :6], expected, atol=1e-5)
 
 
-def test_other_strategies_see_only_the_real_rows(digits):
+def test_other_strategies_see_only_the_real_rows_of_the_models_steps(digits):
     spy = Spy(lambda model, step: (len(step.logits), len(step.features), len(step.batch)))
     result = quick_run(split(digits), [GenerativeReplay(**SMALL), spy], train=FEW)
-    assert set(result.strategies["spy"].steps) == {(16, 16, 16)}
+    assert result.strategies["spy"].steps == [(16, 16, 16)] * 9
 
 
 def test_it_takes_any_values_from_0_to_1_and_refuses_others():

@@ -25,6 +25,6 @@ strategy:
     outputs: all
   replay: { capacity: 1000, batch_size: 128, fill: quota, weighting: tasks }
   agem: { capacity: 1000 }
-  generative_replay: { hidden: [400, 400], latents: 100, generator_weight: 1.0 }
+  generative_replay: { hidden: [400, 400], latents: 100, generator_steps: 2000, generator_lr: 0.001 }
   # The authors' code applies its distillation temperature to iCaRL's teacher too.
   icarl: { capacity: 1000, per_class: 100, temperature: 2.0 }
