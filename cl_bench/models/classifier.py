@@ -130,7 +130,7 @@ class Classifier(nn.Module):
     def _compute_features(self, x: Tensor, task: TaskId = None) -> Tensor:
         x = self.scaling(self.prepare(x))
         features = self.backbone(x) if self.experts is None else self.experts.run(self.backbone, x, task)
-        return features.flatten(1)
+        return features if features.ndim == 2 else features.flatten(1)
 
     def freeze(self, part: nn.Module) -> None:
         """Stop `part` from changing in any way: no gradients, and no new BatchNorm statistics."""

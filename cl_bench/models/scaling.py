@@ -42,7 +42,10 @@ class Scaling:
         if self.statistics is None:
             return as_float(x)
         # In place on one copy, with the scaling of bytes folded in: on a small model, each pass counts.
-        mean, std = self.byte_statistics if x.dtype == torch.uint8 else self.statistics
+        if x.dtype == torch.uint8:
+            mean, std = self.byte_statistics
+            return x.float().sub_(mean).div_(std)
+        mean, std = self.statistics
         return x.to(torch.float32, copy=True).sub_(mean).div_(std)
 
 

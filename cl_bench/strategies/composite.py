@@ -97,7 +97,7 @@ class Composite(Strategy):
         terms: dict[str, Tensor] = {}
         for loss in self.hooks["loss"]:
             added = loss(model, step)
-            if not isinstance(added, dict) or not all(isinstance(term, Tensor) for term in added.values()):
+            if not isinstance(added, dict) or (added and not all(isinstance(term, Tensor) for term in added.values())):
                 raise ConfigError(
                     f"{loss.__qualname__} must return a dict of tensors, as in {{'penalty': term}}, not {added!r}."
                 )

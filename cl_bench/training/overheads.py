@@ -58,6 +58,10 @@ def stepper(optimizer: Optimizer) -> Callable[[], object]:
     is_pytorchs_own = type(optimizer).__module__.startswith("torch.optim.") and "step" not in vars(optimizer)
     if not is_pytorchs_own or _may_have_hooks(optimizer):
         return optimizer.step
+    for group in optimizer.param_groups:
+        # Left undecided, PyTorch looks through the weights at every step, and on a CPU always decides so.
+        if group.get("foreach", False) is None and not group.get("fused") and all(w.is_cpu for w in group["params"]):
+            group["foreach"] = False
     bare_step = inspect.unwrap(type(optimizer).step)
 
     def step() -> None:

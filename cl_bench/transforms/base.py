@@ -25,7 +25,10 @@ class BatchTransform(Configurable, ABC):
 
 def on_device(values: np.ndarray, device: torch.device) -> Tensor:
     """For the draws of each step, which must not make the host wait until a GPU has caught up."""
-    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
+    kind = device.type
+    return (
+        torch.from_numpy(values) if kind == "cpu" else torch.from_numpy(values).to(device, non_blocking=kind == "cuda")
+    )
 
 
 def per_image(values: np.ndarray, images: Tensor) -> Tensor:
