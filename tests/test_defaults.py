@@ -91,7 +91,8 @@ def test_each_strategys_yaml_has_its_classes_defaults():
     for path in ROOT.glob("conf/strategy/*.yaml"):
         options = yaml.safe_load(path.read_text())
         if kind := getattr(strategies, options.pop("_target_").rpartition(".")[2], None):
-            assert options == {name: kind().options()[name] for name in options}, path
+            as_yaml = yaml.safe_load(yaml.safe_dump(kind().options()))  # A tuple becomes a list.
+            assert options == {name: as_yaml[name] for name in options}, path
 
 
 def test_every_tuned_value_belongs_to_an_option():
