@@ -6,6 +6,9 @@ from torch import Tensor, nn
 from cl_bench.models.simple import channels_last
 from cl_bench.options import Configurable, checked
 
+# With fewer, PyTorch's CPU backward pass of a strided 1x1 convolution in channels-last writes out of bounds.
+_FEWEST_CHANNELS_LAST = 16
+
 
 def _convolution(width: int, size: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(nn.LazyConv2d(width, size, stride, padding=size // 2, bias=False), nn.BatchNorm2d(width))
@@ -19,7 +22,8 @@ class _Block(nn.Module):
         self.shortcut = nn.Identity() if stride == 1 else _convolution(width, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.second(self.first(x).relu()) + self.shortcut(x)).relu_()
+        too_narrow = x.shape[1] < _FEWEST_CHANNELS_LAST and not isinstance(self.shortcut, nn.Identity)
+        return (self.second(self.first(x).relu()) + self.shortcut(x.contiguous() if too_narrow else x)).relu_()
 
 
 class ResNet18(Configurable, nn.Module):
