@@ -152,7 +152,7 @@ def test_validation_callbacks_and_a_logger(kind):
     callbacks = [EarlyStopping("val_loss"), ModelCheckpoint(monitor="val_accuracy"), LearningRateMonitor()]
     trainer = {"callbacks": callbacks, "logger": CSVLogger("logs"), "log_every_n_steps": 1}
     runs = assert_as_on_cpu(kind, named("replay"), trainer, train={"validation": 0.2}, steps=10)
-    best_losses = [float(result.callbacks[-1][0].best_score) for result in runs]
+    best_losses = [float(result.callbacks[max(result.callbacks)][0].best_score) for result in runs]
     assert best_losses[0] == pytest.approx(best_losses[1])
     assert best_losses[0] < 10
 
