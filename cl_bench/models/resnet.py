@@ -1,13 +1,16 @@
 """ResNet-18 for small images."""
 
+import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from cl_bench.models.simple import channels_last
 from cl_bench.options import Configurable, checked
 
-# With fewer, PyTorch's CPU backward pass of a strided 1x1 convolution in channels-last writes out of bounds.
-_FEWEST_CHANNELS_LAST = 16
+
+def _safe_to_stride(x: Tensor) -> Tensor:
+    """On several threads, PyTorch's backward pass of a narrow strided 1x1 convolution corrupts channels-last memory."""
+    return x.contiguous() if x.shape[1] < 16 and x.is_cpu and torch.get_num_threads() > 1 else x
 
 
 def _convolution(width: int, size: int, stride: int = 1) -> nn.Sequential:
@@ -22,8 +25,8 @@ class _Block(nn.Module):
         self.shortcut = nn.Identity() if stride == 1 else _convolution(width, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        too_narrow = x.shape[1] < _FEWEST_CHANNELS_LAST and not isinstance(self.shortcut, nn.Identity)
-        return (self.second(self.first(x).relu()) + self.shortcut(x.contiguous() if too_narrow else x)).relu_()
+        skipped = x if isinstance(self.shortcut, nn.Identity) else _safe_to_stride(x)
+        return (self.second(self.first(x).relu()) + self.shortcut(skipped)).relu_()
 
 
 class ResNet18(Configurable, nn.Module):
