@@ -70,7 +70,12 @@ def _row_by_row(model: Classifier, probe: Batch, power: int) -> dict[str, Tensor
     """
     totals: dict[str, Tensor] = {}
     weights = model.trainable()
-    if weights:
+    if not weights:
+        return totals
+    with ExitStack() as restore:
+        # On several threads, PyTorch corrupts memory in some narrow convolutions' gradients for so few rows.
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
         logits, targets = _own_logits(model, probe)
         for row, direction in zip(logits, next(_probe_direction(logits, targets)), strict=True):
             _add_powers(totals, weights, row, direction, power)
