@@ -22,11 +22,12 @@ from cl_bench.results.run_log import RunLog, View
 from cl_bench.results.settings import WandbSettings
 from cl_bench.results.task_record import TaskRecorder
 from cl_bench.results.views import choose_views, show_finished
+from cl_bench.threads import threads
 from cl_bench.trained import Result, load_run
 from cl_bench.training.devices import stays_on_cpu
 from cl_bench.training.launch import others_started
 from cl_bench.training.loop import TaskLoop
-from cl_bench.training.overheads import keep_freed_memory, threads
+from cl_bench.training.overheads import keep_freed_memory
 from cl_bench.training.randomness import globals_preserved
 from cl_bench.training.ranks import Ranks
 from cl_bench.training.roster import Roster

@@ -11,6 +11,7 @@ from cl_bench.metrics.progress import Listener, Progress
 from cl_bench.models.sharding import copy_from_first, sharding
 from cl_bench.scenarios import TaskSequence
 from cl_bench.seeding import derived_seed
+from cl_bench.threads import threads
 from cl_bench.training.clock import TrainingClock
 from cl_bench.training.data_module import ContinualDataModule
 from cl_bench.training.evaluation import Evaluator
@@ -19,7 +20,7 @@ from cl_bench.training.learner import Learner
 from cl_bench.training.measuring import Measurer
 from cl_bench.training.module import ContinualModule
 from cl_bench.training.optimizers import OptimizerFactory
-from cl_bench.training.overheads import threads, threads_for_steps
+from cl_bench.training.overheads import threads_for_steps
 from cl_bench.training.ranks import Ranks
 from cl_bench.training.saving import Saver
 from cl_bench.training.settings import TrainSettings

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cl_bench.models import Classifier
 from cl_bench.scenarios import Batch, Samples
 from cl_bench.strategies.parts.layer_moments import layer_moment, own_weights
+from cl_bench.threads import threads
 
 Directions = Callable[[Tensor, Tensor], Iterable[Tensor]]
 """Given a batch's own logits and its targets among them, yields vectors to back-propagate from the logits."""
@@ -72,10 +73,8 @@ def _row_by_row(model: Classifier, probe: Batch, power: int) -> dict[str, Tensor
     weights = model.trainable()
     if not weights:
         return totals
-    with ExitStack() as restore:
-        # On several threads, PyTorch corrupts memory in some narrow convolutions' gradients for so few rows.
-        restore.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
+    # On several threads, PyTorch corrupts memory in some narrow convolutions' gradients for so few rows.
+    with threads(1):
         logits, targets = _own_logits(model, probe)
         for row, direction in zip(logits, next(_probe_direction(logits, targets)), strict=True):
             _add_powers(totals, weights, row, direction, power)
