@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from helpers import quick_run, read_offline_run
 
-from cl_bench.results.console import summary
+from cl_bench.results.console import Console, summary
 from cl_bench.results.figures import draw_matrix, draw_task_curves, new_figure
 from cl_bench.results.headline import headline_curve
 from cl_bench.results.older import up_to_date
+from cl_bench.results.run_log import StageResult
 from cl_bench.results.settings import WandbSettings
 from cl_bench.results.wandb_tables import tables_and_charts
 from cl_bench.results.wandb_view import WandbView
@@ -49,11 +50,16 @@ def matrix_rows(record):
     return summary(record).split("\n\n")[0].splitlines()[3:]
 
 
-def test_the_console_leaves_them_blank_and_keeps_the_columns(runs, blank):
+def test_the_console_leaves_them_blank_and_keeps_the_columns(runs, blank, capsys):
     zeros = matrix_rows(with_future(runs[0], 0.0))
     for task, (row, with_zeros) in enumerate(zip(matrix_rows(blank), zeros, strict=True)):
         assert row == with_zeros.replace(" 0.00", "     ", task)
     assert [row.count("n/a") for row in matrix_rows(with_future(runs[-1], None))] == [4] * 5
+    column = [row[1] for row in blank["accuracy_matrix"]]
+    stage = StageResult(task=1, name="2, 3", steps=2, accuracies=column, so_far=0.5, metrics={})
+    Console().stage(stage)
+    line = capsys.readouterr().out
+    assert re.fullmatch(r"task 2/5 .*: [\d.]+% on it, [\d.]+% on the tasks so far\n", line)
 
 
 def test_the_figures_leave_them_blank(runs, blank):
